@@ -1,7 +1,18 @@
 //! The rig that Unmoor's end-to-end suites and its demo run on. `docs/testing.md` describes it.
+//!
+//! A test process shares one real control plane ([`kubernetes`]). Each test makes a [`world`] on
+//! it: a Cluster, its Machines and its own coordinator ([`unmoor`]). A Machine's [`node`] is a pair
+//! of namespaces with a real agent in it, and its disks are [`loops`].
+//!
+//! The rig's API blocks, so tests are plain functions.
 
 // A panic is how a test fails.
 #![allow(clippy::missing_panics_doc)]
 
 pub mod binaries;
+pub mod host;
+pub mod kubernetes;
 pub mod loops;
+pub mod node;
+pub mod unmoor;
+pub mod world;

@@ -1,0 +1,62 @@
+# Each target does its own set-up. docs/testing.md has the details.
+
+SUITES := $(patsubst tests/tests/%/main.rs,%,$(wildcard tests/tests/*/main.rs))
+FIXTURES := $(patsubst %/go.mod,%,$(wildcard tests/fixtures/*/go.mod))
+SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh\b' .ci tests $(wildcard deploy))
+CARGO := --workspace --locked
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+# Tests spend most of their time waiting, so more of them than cores can run at once.
+THREADS ?= 4
+
+# Builds run as the user. Only the rig runs as root, and it shares the user's tool cache.
+export UNMOOR_RIG_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/unmoor
+ifdef CAPI
+export UNMOOR_RIG_CAPI := $(abspath $(CAPI))
+endif
+ifdef CAPI_CRDS
+export UNMOOR_RIG_CAPI_CRDS := $(abspath $(CAPI_CRDS))
+endif
+
+.PHONY: help demo test check lint unit package suites tools
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo [KEEP=1]    delete a Machine without Unmoor and with it (needs root)'
+	@echo 'make test             lints and every test (needs root)'
+	@echo 'make test SUITE=name  one end-to-end suite: $(SUITES)'
+	@echo 'make check            lints and unit tests'
+
+demo: tools
+	cargo build $(CARGO)
+	@exec tests/as-root $(TARGET)/debug/unmoor-rig demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+test: $(if $(SUITE),,check package) suites
+
+check: lint unit
+
+lint:
+	cargo fmt --all --check
+	cargo clippy $(CARGO) --all-targets -- --deny warnings
+	"$$(tests/tools buf)" lint proto
+	"$$(tests/tools shellcheck)" $(SCRIPTS)
+	! gofmt -l $(FIXTURES) | grep .
+	$(foreach fixture,$(FIXTURES),CGO_ENABLED=0 go -C $(fixture) vet . &&) true
+
+unit:
+	cargo test $(CARGO) --lib --bins
+	cargo test $(CARGO) --doc
+
+package:
+	cargo package $(CARGO) --no-verify --allow-dirty --quiet
+
+suites: SELECTED := $(addprefix --test=,$(or $(SUITE),$(SUITES)))
+suites: tools
+	$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite "$(SUITE)"; the suites are: $(SUITES)))
+	cargo build $(CARGO) --bins $(SELECTED)
+	cargo test $(CARGO) $(SELECTED) --no-fail-fast \
+		--config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/as-root"]' \
+		-- --test-threads=$(THREADS) $(ONLY)
+
+tools:
+	@tests/tools etcd kube-apiserver kube-controller-manager kubectl grpcurl capi capi-crds >/dev/null

@@ -1,0 +1,40 @@
+//! Throwaway certificates.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+/// A serving certificate for loopback, from a new CA of its own.
+pub struct ServingCertificate {
+    /// The CA, as PEM.
+    pub ca: String,
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+impl ServingCertificate {
+    /// Writes `tls.crt` and `tls.key` into `dir`.
+    pub fn create(dir: &Path) -> Result<Self> {
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority
+            .distinguished_name
+            .push(DnType::CommonName, "rig CA");
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let key = KeyPair::generate()?;
+        let names = ["127.0.0.1".to_owned(), "localhost".to_owned()];
+        let cert = CertificateParams::new(names)?.signed_by(&key, &authority)?;
+        let files = Self {
+            ca: authority.pem(),
+            cert_file: dir.join("tls.crt"),
+            key_file: dir.join("tls.key"),
+        };
+        fs::write(&files.cert_file, cert.pem())?;
+        fs::write(&files.key_file, key.serialize_pem())?;
+        Ok(files)
+    }
+}

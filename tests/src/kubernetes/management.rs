@@ -1,0 +1,140 @@
+//! The clusters that all tests of a process share.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::OnceLock,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags};
+use serde_json::json;
+
+use super::{
+    Api, ControlPlane,
+    kinds::{CRD, INFRA_GROUP, INFRA_MACHINE},
+};
+use crate::{
+    binaries::{self, tool},
+    host::{
+        free_address,
+        pki::ServingCertificate,
+        process::{Process, command},
+        scratch,
+    },
+};
+
+/// A control plane with Cluster API's controllers and the Departure CRD.
+pub struct Management {
+    pub plane: ControlPlane,
+    controller: Process,
+}
+
+impl Management {
+    /// This process's management cluster, started on first use.
+    pub fn shared() -> Result<&'static Self> {
+        static SHARED: OnceLock<Result<Management>> = OnceLock::new();
+        share(&SHARED, Self::start)
+    }
+
+    fn start() -> Result<Self> {
+        let dir = scratch::directory("cluster-api")?;
+        let mut controller = match env::var_os("UNMOOR_RIG_CAPI") {
+            Some(binary) => stock_controller(binary.as_ref(), &dir)?,
+            None => command(tool("capi")?),
+        };
+        let plane = ControlPlane::start("management")?;
+        install_cluster_api_crds(&plane.api)?;
+        plane.api.install_crds(&infra_machine_crd())?;
+        controller.arg("--kubeconfig").arg(&plane.kubeconfig_file);
+        let controller = Process::start(controller, &dir.join("controller.log"))?;
+        plane.api.install_crds(&unmoor_crds()?)?;
+        Ok(Self { plane, controller })
+    }
+
+    /// Fails if one of its servers has ended.
+    pub fn check_running(&self) -> Result<()> {
+        self.plane.check_running()?;
+        self.controller.check_running()
+    }
+}
+
+/// Installs the CRDs of the Cluster API version under test.
+pub fn install_cluster_api_crds(api: &Api) -> Result<()> {
+    let crds = env::var_os("UNMOOR_RIG_CAPI_CRDS");
+    let crds = crds.map_or_else(|| tool("capi-crds"), |dir| Ok(PathBuf::from(dir)))?;
+    for file in fs::read_dir(&crds).with_context(|| format!("reading {}", crds.display()))? {
+        api.install_crds(&fs::read_to_string(file?.path())?)?;
+    }
+    Ok(())
+}
+
+/// A second cluster, with neither Cluster API nor Unmoor, started on first use.
+pub fn spare_workload_cluster() -> Result<&'static ControlPlane> {
+    static SHARED: OnceLock<Result<ControlPlane>> = OnceLock::new();
+    share(&SHARED, || ControlPlane::start("workload"))
+}
+
+/// Starts a thing once. If that fails, every test fails with the same cause.
+fn share<T>(slot: &OnceLock<Result<T>>, start: impl FnOnce() -> Result<T>) -> Result<&T> {
+    slot.get_or_init(start)
+        .as_ref()
+        .map_err(|error| anyhow!("{error:#}"))
+}
+
+/// An upstream build of Cluster API's manager.
+fn stock_controller(binary: &Path, dir: &Path) -> Result<Command> {
+    ensure!(
+        getifaddrs()?.all(|link| link.flags.contains(InterfaceFlags::IFF_LOOPBACK)
+            || !link.flags.contains(InterfaceFlags::IFF_UP)),
+        "UNMOOR_RIG_CAPI opens its webhook port on every interface, so it runs only in a private \
+         network namespace: use `make test SUITE=name CAPI=path`"
+    );
+    ServingCertificate::create(dir)?;
+    let mut controller = command(binary);
+    controller.arg("--webhook-cert-dir").arg(dir).args([
+        format!("--webhook-port={}", free_address()?.port()),
+        format!("--health-addr={}", free_address()?),
+        format!("--diagnostics-address={}", free_address()?),
+    ]);
+    let flags = env::var("UNMOOR_RIG_CAPI_FLAGS");
+    let flags = flags
+        .as_deref()
+        .unwrap_or("--feature-gates=ReconcilerRateLimiting=false");
+    controller.args(flags.split_whitespace());
+    Ok(controller)
+}
+
+fn unmoor_crds() -> Result<String> {
+    let output = command(binaries::coordinator()?).arg("crd").output()?;
+    ensure!(
+        output.status.success(),
+        "unmoor-coordinator crd: {output:?}"
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn infra_machine_crd() -> String {
+    let anything = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
+    let crd = json!({
+        "apiVersion": CRD.api_version,
+        "kind": CRD.name,
+        "metadata": {
+            "name": format!("{}.{INFRA_GROUP}", INFRA_MACHINE.plural),
+            "labels": { "cluster.x-k8s.io/v1beta2": "v1" },
+        },
+        "spec": {
+            "group": INFRA_GROUP,
+            "scope": "Namespaced",
+            "names": { "kind": INFRA_MACHINE.name, "plural": INFRA_MACHINE.plural },
+            "versions": [{
+                "name": "v1",
+                "served": true,
+                "storage": true,
+                "schema": { "openAPIV3Schema": anything },
+            }],
+        },
+    });
+    crd.to_string()
+}

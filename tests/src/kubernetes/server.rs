@@ -1,0 +1,150 @@
+//! etcd, kube-apiserver and the attach/detach controller.
+
+use std::{
+    fs,
+    net::{SocketAddr, TcpStream},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rcgen::KeyPair;
+use serde_json::json;
+
+use super::{Api, kinds::CSI_DRIVER};
+use crate::{
+    binaries::tool,
+    host::{
+        free_address,
+        pki::ServingCertificate,
+        process::{Process, command},
+        random_hex, scratch,
+    },
+    node::DRIVER,
+    unmoor::credentials,
+};
+
+/// One Kubernetes cluster with no nodes, ready for the rig's CSI driver and for agents.
+pub struct ControlPlane {
+    pub api: Api,
+    /// An administrator's kubeconfig, with inline credentials.
+    pub kubeconfig: String,
+    pub kubeconfig_file: PathBuf,
+    processes: Vec<Process>,
+}
+
+impl ControlPlane {
+    /// Starts one. That costs several CPU-seconds, so most tests use the shared ones.
+    pub fn start(name: &str) -> Result<Self> {
+        let dir = scratch::directory(name)?;
+        let (etcd_address, address) = (free_address()?, free_address()?);
+        let certificate = ServingCertificate::create(&dir)?;
+        let token = random_hex(32);
+        let kubeconfig = kubeconfig(address, &certificate.ca, &token);
+        let kubeconfig_file = dir.join("kubeconfig");
+        fs::write(&kubeconfig_file, &kubeconfig)?;
+        fs::write(
+            dir.join("tokens.csv"),
+            format!("{token},admin,admin,system:masters\n"),
+        )?;
+
+        let etcd = start_etcd(&dir, etcd_address)?;
+        let apiserver = start_apiserver(&dir, address, etcd_address)?;
+        let api = Api::connect(&kubeconfig)?;
+        apiserver.wait_ready("kube-apiserver", || api.serves("/readyz"))?;
+        let controllers = start_controller_manager(&dir)?;
+
+        let driver = json!({ "spec": { "attachRequired": true } });
+        api.object(CSI_DRIVER, "", DRIVER).create(driver)?;
+        credentials::install(&api)?;
+        Ok(Self {
+            api,
+            kubeconfig,
+            kubeconfig_file,
+            processes: vec![controllers, apiserver, etcd],
+        })
+    }
+
+    /// Fails if one of its servers has ended.
+    pub fn check_running(&self) -> Result<()> {
+        self.processes.iter().try_for_each(Process::check_running)
+    }
+}
+
+fn start_etcd(dir: &Path, address: SocketAddr) -> Result<Process> {
+    let peer = free_address()?;
+    let mut etcd = command(tool("etcd")?);
+    etcd.current_dir(dir).args([
+        "--data-dir=etcd",
+        "--unsafe-no-fsync",
+        &format!("--listen-client-urls=http://{address}"),
+        &format!("--advertise-client-urls=http://{address}"),
+        &format!("--listen-peer-urls=http://{peer}"),
+        &format!("--initial-advertise-peer-urls=http://{peer}"),
+        &format!("--initial-cluster=default=http://{peer}"),
+    ]);
+    // Before 3.5, etcd starts on Arm only when told to.
+    if cfg!(target_arch = "aarch64") {
+        etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+    }
+    let etcd = Process::start(etcd, &dir.join("etcd.log"))?;
+    etcd.wait_ready("etcd", || TcpStream::connect(address).is_ok())?;
+    Ok(etcd)
+}
+
+fn start_apiserver(dir: &Path, address: SocketAddr, etcd: SocketAddr) -> Result<Process> {
+    let signing_key = KeyPair::generate()?;
+    fs::write(dir.join("sa.key"), signing_key.serialize_pem())?;
+    fs::write(dir.join("sa.pub"), signing_key.public_key_pem())?;
+    let mut apiserver = command(tool("kube-apiserver")?);
+    apiserver.current_dir(dir).args([
+        &format!("--etcd-servers=http://{etcd}"),
+        &format!("--secure-port={}", address.port()),
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        "--service-cluster-ip-range=10.96.0.0/24",
+        "--tls-cert-file=tls.crt",
+        "--tls-private-key-file=tls.key",
+        "--token-auth-file=tokens.csv",
+        "--authorization-mode=Node,RBAC",
+        "--allow-privileged",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        "--service-account-key-file=sa.pub",
+        "--service-account-signing-key-file=sa.key",
+        // Each of these counts on a controller that does not run here.
+        "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition",
+    ]);
+    Process::start(apiserver, &dir.join("kube-apiserver.log"))
+}
+
+fn start_controller_manager(dir: &Path) -> Result<Process> {
+    let mut manager = command(tool("kube-controller-manager")?);
+    manager.current_dir(dir).args([
+        "--kubeconfig=kubeconfig",
+        "--controllers=persistentvolume-attach-detach-controller",
+        "--leader-elect=false",
+        "--secure-port=0",
+        "--kube-api-qps=200",
+        "--kube-api-burst=200",
+        // It would make the default directory, under /usr.
+        "--flex-volume-plugin-dir=flex",
+    ]);
+    Process::start(manager, &dir.join("kube-controller-manager.log"))
+}
+
+fn kubeconfig(address: SocketAddr, ca: &str, token: &str) -> String {
+    let cluster = json!({
+        "server": format!("https://{address}"),
+        "certificate-authority-data": BASE64_STANDARD.encode(ca),
+    });
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{ "name": "rig", "cluster": cluster }],
+        "users": [{ "name": "admin", "user": { "token": token } }],
+        "contexts": [{ "name": "rig", "context": { "cluster": "rig", "user": "admin" } }],
+        "current-context": "rig",
+    });
+    format!("{config:#}\n")
+}

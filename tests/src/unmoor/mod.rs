@@ -1,0 +1,13 @@
+//! The product, as tests run it and talk to it.
+
+mod coordinator;
+pub mod credentials;
+mod scripted;
+
+pub use coordinator::Coordinator;
+pub use scripted::ScriptedAgent;
+
+// Public names are spelled out here, not imported, so that renaming one fails the tests.
+pub const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/unmoor";
+pub const CONDITION: &str = "VolumesDetached";
+pub const MODE_LABEL: &str = "unmoor.dev/mode";

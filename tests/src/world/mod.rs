@@ -1,0 +1,221 @@
+//! One test's own namespace, Cluster, Machines and coordinator on the shared control plane.
+
+mod actors;
+mod machine;
+mod narrator;
+mod provider;
+mod timeline;
+
+use std::{fs, path::PathBuf, sync::Arc};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+pub use machine::{Machine, Verdict};
+pub use provider::Remains;
+pub use timeline::{Timeline, Voice, count, paint};
+
+use self::actors::{Actors, Stage};
+use crate::{
+    host::{lock, process::log_tail, scratch},
+    kubernetes::{
+        ControlPlane, Management, Object,
+        api::condition,
+        kinds::{CLUSTER, NAMESPACE, SECRET},
+        spare_workload_cluster,
+    },
+    node::Node,
+    unmoor::{Coordinator, MODE_LABEL},
+};
+
+const CLUSTER_NAME: &str = "prod";
+const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+
+/// How a [`World`] differs from the usual one.
+pub struct Options<'a> {
+    /// The Cluster's opt-in label.
+    pub mode: Option<&'a str>,
+    /// The coordinator's flags, or `None` to run neither it nor agents.
+    pub coordinator: Option<&'a [(&'a str, &'a str)]>,
+    /// Put Nodes, Pods and volumes on a second API server.
+    pub separate_workload_cluster: bool,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self {
+            mode: Some("enforce"),
+            // No test should pass because doubt ran out, unless it asks for that.
+            coordinator: Some(&[("--doubt-timeout", "1h")]),
+            separate_workload_cluster: false,
+        }
+    }
+}
+
+/// Dropping it ends its processes and removes its disks. Its API objects stay, unused.
+pub struct World {
+    pub namespace: String,
+    pub cluster: Object,
+    pub management: &'static ControlPlane,
+    pub workload: &'static ControlPlane,
+    pub coordinator: Arc<Coordinator>,
+    pub timeline: Arc<Timeline>,
+    /// For its logs, and any files that the test needs.
+    pub dir: PathBuf,
+    runs_unmoor: bool,
+    hooks_machines: bool,
+    stage: Arc<Stage>,
+    actors: Actors,
+}
+
+impl World {
+    /// An opted-in Cluster with a coordinator. `name` is its namespace, so no two tests share one.
+    pub fn new(name: &str) -> Result<Self> {
+        Self::with(name, &Options::default())
+    }
+
+    pub fn with(name: &str, options: &Options) -> Result<Self> {
+        let shared = Management::shared()?;
+        let management = &shared.plane;
+        let mut workload = management;
+        management
+            .api
+            .object(NAMESPACE, "", name)
+            .create(json!({}))?;
+        if options.separate_workload_cluster {
+            workload = spare_workload_cluster()?;
+            workload.api.object(NAMESPACE, "", name).create(json!({}))?;
+        }
+        let dir = scratch::directory(name)?;
+        let coordinator = Arc::new(Coordinator::new(&dir, &management.kubeconfig_file, name)?);
+        let stage = Arc::new(Stage::new(shared, workload, coordinator.clone()));
+        let world = Self {
+            namespace: name.into(),
+            cluster: management.api.watched(CLUSTER, name, CLUSTER_NAME)?,
+            management,
+            workload,
+            coordinator,
+            timeline: Arc::default(),
+            dir,
+            runs_unmoor: options.coordinator.is_some(),
+            hooks_machines: options.coordinator.is_some() && options.mode == Some("enforce"),
+            actors: Actors::start(&stage),
+            stage,
+        };
+        world.create_cluster(options.mode)?;
+        if let Some(flags) = options.coordinator {
+            world.coordinator.start(flags)?;
+        }
+        world.wait_until("Cluster API to initialise the Cluster", || {
+            Ok(condition(&world.cluster.seen(), "ControlPlaneInitialized")["status"] == "True")
+        })?;
+        Ok(world)
+    }
+
+    fn create_cluster(&self, mode: Option<&str>) -> Result<()> {
+        let secret = format!("{CLUSTER_NAME}-kubeconfig");
+        self.management
+            .api
+            .object(SECRET, &self.namespace, &secret)
+            .create(json!({
+                "metadata": { "labels": { CLUSTER_LABEL: CLUSTER_NAME } },
+                "type": "cluster.x-k8s.io/secret",
+                "stringData": { "value": self.workload.kubeconfig },
+            }))?;
+        self.cluster.create(json!({
+            "metadata": { "labels": mode.map(|mode| json!({ MODE_LABEL: mode })) },
+            "spec": { "controlPlaneEndpoint": { "host": "127.0.0.1", "port": 6443 } },
+        }))?;
+        // Without a control plane Machine, Cluster API silently skips drains and volume waits.
+        let node = self.register_node("control-plane")?;
+        Machine::create(self, "control-plane", Some(node), |machine| {
+            machine["metadata"]["labels"]["cluster.x-k8s.io/control-plane"] = "".into();
+        })?;
+        Ok(())
+    }
+
+    /// `NAMESPACE/NAME` of the Cluster, as agents give it.
+    pub fn cluster_id(&self) -> String {
+        format!("{}/{CLUSTER_NAME}", self.namespace)
+    }
+
+    /// A Node that exists only in the API. Nodes are cluster-wide, so its name gets a prefix.
+    pub fn register_node(&self, name: &str) -> Result<Node> {
+        let name = format!("{}-{name}", self.namespace);
+        Node::register(
+            &self.workload.api,
+            &self.namespace,
+            &name,
+            &self.dir,
+            self.timeline.clone(),
+        )
+    }
+
+    /// A running Machine whose node can mount volumes and has a real agent.
+    pub fn machine(&self, name: &str) -> Result<Arc<Machine>> {
+        let node = self.register_node(name)?;
+        node.boot()?;
+        if self.runs_unmoor {
+            node.start_agent(&self.coordinator, &self.cluster_id())?;
+        }
+        self.machine_with(name, Some(node), |_| {})
+    }
+
+    /// A running Machine whose Node exists only in the API, for scripted agents.
+    pub fn machine_without_agent(&self, name: &str) -> Result<Arc<Machine>> {
+        self.machine_with(name, Some(self.register_node(name)?), |_| {})
+    }
+
+    /// Any Machine, with a chance to edit it first. Waits for Cluster API to take it up and, where
+    /// one is due, for the hook.
+    pub fn machine_with(
+        &self,
+        name: &str,
+        node: Option<Node>,
+        edit: impl FnOnce(&mut Value),
+    ) -> Result<Arc<Machine>> {
+        let machine = Machine::create(self, name, node, edit)?;
+        machine.wait_provisioned()?;
+        if self.hooks_machines {
+            self.wait_until("the hook to be placed", || Ok(machine.has_hook()))?;
+        }
+        Ok(machine)
+    }
+
+    /// Waits, failing at once if a server, an agent or one of the rig's actors has failed.
+    pub fn wait_until(&self, what: &str, probe: impl FnMut() -> Result<bool>) -> Result<()> {
+        self.stage.wait_until(what, probe)
+    }
+
+    /// The timeline and the end of each log.
+    pub fn post_mortem(&self) -> String {
+        let files = fs::read_dir(&self.dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|file| file.path());
+        let logs = files.filter(|path| path.extension().is_some_and(|e| e == "log"));
+        let tails: Vec<_> = logs.map(|log| log_tail(&log)).collect();
+        format!(
+            "--- timeline\n{}\n{}",
+            self.timeline.text(),
+            tails.join("\n")
+        )
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.actors.stop();
+        if !self.timeline.was_shown() {
+            // The test harness shows this only if the test failed.
+            eprintln!("{}", self.post_mortem());
+        }
+        self.timeline.hide();
+        self.coordinator.kill();
+        let machines = std::mem::take(&mut *lock(&self.stage.machines));
+        for node in machines.iter().filter_map(|machine| machine.node.as_ref()) {
+            node.power_off();
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Machine deletions from end to end, on a real API server and real block devices. Needs root.
+
+mod holds;
+mod identity;
+mod query;
+mod releases;
+mod startup;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use unmoor_tests::{
+    node::{Detach, Holder, Volume},
+    world::Machine,
+};
+
+const HOLDER: &str = "backup-agent";
+
+/// Gives a Machine two volumes. The returned one stays mounted after kubelet has unmounted it, and
+/// its driver reports it detached all the same.
+fn leak_a_volume(machine: &Machine) -> Result<(Arc<Volume>, Holder)> {
+    let leaked = machine.node().run_pod("db", 2)?.remove(1);
+    leaked.on_detach(Detach::Lie);
+    let holder = machine.node().leak_mount(&leaked, HOLDER)?;
+    Ok((leaked, holder))
+}
+
+#[track_caller]
+fn assert_mentions(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is missing from: {text}");
+    }
+}
