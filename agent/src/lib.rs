@@ -1,1 +1,26 @@
-//! The agent.
+//! Unmoor's agent: which persistent volumes a Linux node still holds, and who holds them.
+//!
+//! ```text
+//! kernel ──facts──▶ journal ──volumes──▶ assess ──snapshot──▶ monitor ──▶ session, inspect, wait
+//!   ▲                                    │    ▲
+//! kubelet                         demand ▼    │ sightings
+//!                                         walk
+//! ```
+//!
+//! `kernel` and `walk` only read, and `assess` only decides. Nothing here opens a block device or
+//! touches a volume's mount point.
+
+mod assess;
+mod commands;
+mod dial;
+mod journal;
+mod kernel;
+mod kubelet;
+mod monitor;
+mod patterns;
+mod session;
+#[cfg(test)]
+mod testing;
+mod walk;
+
+pub use commands::{Cli, Error};

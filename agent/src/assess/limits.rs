@@ -1,0 +1,34 @@
+//! Keeping a snapshot within what the coordinator accepts.
+
+use prost::Message;
+use unmoor_proto::{MAX_REPORT_BYTES, v1::Snapshot};
+
+use super::cast_doubt;
+
+/// Leaves room for the request around the snapshot, and for a problem added later.
+const BUDGET: usize = MAX_REPORT_BYTES - 16 * 1024;
+const MAX_NOTES: usize = 16;
+
+/// Sheds holders first, which loses no state. Only then are lists cut and the snapshot marked.
+pub fn fit(snapshot: &mut Snapshot) {
+    for notes in [&mut snapshot.problems, &mut snapshot.warnings] {
+        notes.sort();
+        notes.dedup();
+        notes.truncate(MAX_NOTES);
+    }
+    for keep in [2, 1, 0] {
+        if snapshot.encoded_len() <= BUDGET {
+            return;
+        }
+        let disks = snapshot.disks.iter_mut().map(|disk| &mut disk.holders);
+        for holders in disks.chain(snapshot.volumes.iter_mut().map(|v| &mut v.holders)) {
+            holders.truncate(keep);
+        }
+    }
+    while snapshot.encoded_len() > BUDGET {
+        snapshot.truncated = true;
+        cast_doubt(snapshot, []);
+        snapshot.disks.truncate(snapshot.disks.len() * 3 / 4);
+        snapshot.volumes.truncate(snapshot.volumes.len() * 3 / 4);
+    }
+}

@@ -1,0 +1,240 @@
+//! How a node's devices stack, whose they are, and what only a walk of `/proc` can tell.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::{
+    journal::{Journal, Record, Tree},
+    kernel::{Backing, Device, Facts, Health, Instance, Kind, Number},
+    kubelet::Role,
+    patterns::Patterns,
+    walk::Demand,
+};
+
+/// How much effort goes into naming holders where the state is clear without them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    /// Only for what kubelet has let go of.
+    Leaks,
+    /// For every volume.
+    Volumes,
+    /// For the host's own disks too.
+    Everything,
+}
+
+pub struct Node<'a> {
+    pub facts: &'a Facts,
+    pub journal: &'a Journal,
+    pub depth: Depth,
+    /// The devices built directly on each device or on a file of each filesystem.
+    above: HashMap<Number, Vec<&'a Device>>,
+    /// The same for vanished devices whose number is not known.
+    above_unnumbered: HashMap<&'a str, Vec<&'a Device>>,
+    in_volumes: BTreeSet<&'a str>,
+    hosts: BTreeSet<&'a str>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(facts: &'a Facts, journal: &'a Journal, declared: &Patterns, depth: Depth) -> Self {
+        let mut node = Self {
+            facts,
+            journal,
+            depth,
+            above: HashMap::new(),
+            above_unnumbered: HashMap::new(),
+            in_volumes: BTreeSet::new(),
+            hosts: BTreeSet::new(),
+        };
+        for device in facts.devices.iter() {
+            for parent in facts.devices.parents(device) {
+                if parent.number == Number::default() {
+                    node.above_unnumbered
+                        .entry(&parent.name)
+                        .or_default()
+                        .push(device);
+                } else {
+                    node.above.entry(parent.number).or_default().push(device);
+                }
+            }
+            if let Some(Backing::File(number)) = device.backing {
+                node.above.entry(number).or_default().push(device);
+            }
+        }
+        let disks = journal
+            .volumes
+            .iter()
+            .flat_map(|record| node.disks_of(record));
+        node.in_volumes = disks.map(|device| device.name.as_str()).collect();
+
+        let is_swap = |device: &Device| {
+            let backing = Backing::Device(device.instance());
+            facts.swaps.iter().any(|(_, swap)| *swap == backing)
+        };
+        let is_hosts = |device: &&Device| {
+            facts.mounts.is_hosts(device.number)
+                || is_swap(device)
+                || declared.decide(&device.name) == Some(true)
+        };
+        let mut pending: Vec<_> = facts.devices.iter().filter(is_hosts).collect();
+        while let Some(device) = pending.pop() {
+            if !node.in_volumes.contains(&*device.name) && node.hosts.insert(&device.name) {
+                pending.extend(facts.devices.parents(device));
+                pending.extend(facts.devices.members(device));
+            }
+        }
+        node
+    }
+
+    pub fn is_hosts(&self, device: &Device) -> bool {
+        self.hosts.contains(&*device.name)
+    }
+
+    pub fn built_on(&self, number: Number) -> &[&'a Device] {
+        self.above.get(&number).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn children(&self, device: &Device) -> &[&'a Device] {
+        let unnumbered = self.above_unnumbered.get(&*device.name);
+        unnumbered.map_or_else(|| self.built_on(device.number), Vec::as_slice)
+    }
+
+    /// `devices`, followed by all that is built on them.
+    pub fn with_all_above(&self, devices: impl IntoIterator<Item = &'a Device>) -> Vec<&'a Device> {
+        let mut seen = BTreeSet::new();
+        let mut all: Vec<_> = devices
+            .into_iter()
+            .filter(|d| seen.insert(&d.name))
+            .collect();
+        let mut next = 0;
+        while let Some(&device) = all.get(next) {
+            all.extend(
+                self.children(device)
+                    .iter()
+                    .filter(|d| seen.insert(&d.name)),
+            );
+            next += 1;
+        }
+        all
+    }
+
+    /// The disks that are this volume, then those built on them.
+    pub fn disks_of(&self, record: &'a Record) -> Vec<&'a Device> {
+        let own: Vec<_> = record
+            .stacks
+            .iter()
+            .flat_map(|s| s.devices(self.facts))
+            .collect();
+        let is_base = |device: &&Device| !own.iter().any(|d| device.parents.contains(&d.name));
+        self.with_all_above(
+            own.iter()
+                .copied()
+                .filter(is_base)
+                .chain(own.iter().copied())
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    /// Whether a tree's filesystem also serves the host or another volume, and so will stay.
+    pub fn is_shared(&self, record: &Record, tree: &Tree) -> bool {
+        let mounts = &self.facts.mounts;
+        let is_own = |host| {
+            record
+                .mounts
+                .iter()
+                .any(|&i| std::ptr::eq(&raw const mounts.all[i], host))
+        };
+        !tree.number.is_anonymous() || mounts.of(tree.number).any(|host| !is_own(host))
+    }
+
+    fn is_mounted_by_kubelet(&self, device: &Device) -> bool {
+        let mut mounts = self.facts.mounts.of(device.number);
+        mounts.any(|host| matches!(host.role, Role::Volume(_)))
+    }
+
+    /// Devices that are neither the host's nor a volume's, and could be attached volumes.
+    fn strays(&self) -> impl Iterator<Item = &'a Device> {
+        self.facts.devices.iter().filter(|device| {
+            let mut parents = self.facts.devices.parents(device);
+            let is_spare_partition = device.kind == Kind::Partition
+                && device.filesystem.is_none()
+                && parents.any(|disk| self.is_hosts(disk));
+            !self.is_hosts(device)
+                && !self.in_volumes.contains(&*device.name)
+                && !is_spare_partition
+                && (device.size_bytes > 0 || device.health == Health::Vanished)
+        })
+    }
+
+    /// What a lost journal may have listed as volumes.
+    pub fn unclaimed(&self) -> Vec<Instance> {
+        let is_known = |number: Number| {
+            let mut trees = self.journal.volumes.iter().flat_map(|record| &record.trees);
+            self.facts.mounts.of(number).next().is_some() || trees.any(|t| t.number == number)
+        };
+        let remote = self
+            .facts
+            .remote
+            .iter()
+            .filter(|(number, _)| !is_known(**number));
+        let remote = remote.map(|(number, &generation)| Instance {
+            name: format!("network filesystem {number}"),
+            generation,
+        });
+        self.strays().map(Device::instance).chain(remote).collect()
+    }
+
+    /// What the facts leave open.
+    pub fn demand(&self) -> Demand {
+        let mut demand = Demand {
+            host: self.facts.namespaces.clone(),
+            ..Demand::default()
+        };
+        for record in &self.journal.volumes {
+            let is_let_go = record.mounts.is_empty();
+            if is_let_go || self.depth >= Depth::Volumes {
+                for device in self.disks_of(record) {
+                    self.want(&mut demand, device, is_let_go);
+                }
+                for tree in &record.trees {
+                    demand.numbers.insert(tree.number);
+                    if let Some(device) = self.facts.devices.numbered(tree.number) {
+                        self.want(&mut demand, device, false);
+                    }
+                    demand.decisive |= is_let_go;
+                    demand.leak |= is_let_go;
+                }
+            }
+        }
+        for device in self.strays() {
+            self.want(&mut demand, device, true);
+        }
+        if self.depth == Depth::Everything {
+            for device in self.facts.devices.iter() {
+                self.want(&mut demand, device, !self.is_hosts(device));
+            }
+        }
+        demand
+    }
+
+    fn want(&self, demand: &mut Demand, device: &Device, is_open_question: bool) {
+        if device.number == Number::default() {
+            return;
+        }
+        let has_filesystem = device.filesystem.is_some();
+        demand.numbers.insert(device.number);
+        demand
+            .nodes
+            .extend(device.nodes().map(|node| (node, device.number)));
+        demand
+            .btrfs
+            .extend(device.btrfs_id.clone().map(|id| (id, device.number)));
+        demand.instances.insert((device.instance(), has_filesystem));
+        if is_open_question && !self.is_mounted_by_kubelet(device) {
+            let is_stacked = self
+                .children(device)
+                .iter()
+                .any(|c| c.kind != Kind::Partition);
+            demand.decisive |= !has_filesystem && !is_stacked;
+            demand.leak |= has_filesystem;
+        }
+    }
+}

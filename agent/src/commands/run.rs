@@ -1,0 +1,134 @@
+//! `run`: the daemon.
+
+use std::{future, io::IsTerminal, path::PathBuf, process::ExitCode, sync::Arc};
+
+use clap::{Args, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+use tonic::metadata::AsciiMetadataValue;
+use unmoor_proto::text::printable;
+
+use super::{Error, NodeFlags};
+use crate::{
+    assess::Depth,
+    dial::{Address, Dialler},
+    monitor::{self, Monitor, Report},
+};
+
+#[derive(Args)]
+pub struct Flags {
+    /// The coordinator to dial, as https://HOST[:PORT]
+    #[arg(long, env = "UNMOOR_COORDINATOR", value_name = "URL")]
+    #[arg(requires_all = ["ca_file", "token_file", "cluster"])]
+    #[allow(rustdoc::bare_urls, rustdoc::broken_intra_doc_links)]
+    coordinator: Option<Address>,
+    /// PEM certificates that may sign the coordinator's
+    #[arg(
+        long,
+        env = "UNMOOR_CA_FILE",
+        value_name = "FILE",
+        requires = "coordinator"
+    )]
+    ca_file: Option<PathBuf>,
+    /// This pod's ServiceAccount token for the audience `unmoor`
+    #[arg(
+        long,
+        env = "UNMOOR_TOKEN_FILE",
+        value_name = "FILE",
+        requires = "coordinator"
+    )]
+    token_file: Option<PathBuf>,
+    /// The Cluster that this node belongs to
+    #[arg(long, env = "UNMOOR_CLUSTER", value_name = "NAMESPACE/NAME")]
+    #[arg(requires = "coordinator", value_parser = cluster)]
+    cluster: Option<AsciiMetadataValue>,
+    #[command(flatten)]
+    node: NodeFlags,
+    /// How to write the log
+    #[arg(
+        long,
+        env = "UNMOOR_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+fn cluster(text: &str) -> Result<AsciiMetadataValue, &'static str> {
+    let is_name = |part: &str| {
+        !part.is_empty()
+            && part
+                .chars()
+                .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'))
+    };
+    let parts = text
+        .split_once('/')
+        .filter(|(a, b)| is_name(a) && is_name(b));
+    parts
+        .and_then(|_| text.parse().ok())
+        .ok_or("expected NAMESPACE/NAME")
+}
+
+pub async fn execute(flags: Flags) -> Result<ExitCode, Error> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::Start)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Start)?;
+    let dialler = (|| {
+        Some(Dialler {
+            address: flags.coordinator?,
+            ca_file: flags.ca_file?,
+            token_file: flags.token_file?,
+            cluster: flags.cluster?,
+        })
+    })();
+    dialler.as_ref().map(Dialler::credentials).transpose()?;
+
+    let log = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false);
+    match flags.log_format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().init(),
+    }
+    let monitor = flags.node.monitor(Depth::Leaks, true)?;
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        "watching this node's volumes"
+    );
+    let report = async {
+        match &dialler {
+            Some(dialler) => dialler.keep_reporting(&monitor).await,
+            None => future::pending::<()>().await,
+        }
+    };
+    tokio::select! {
+        () = report => {}
+        () = log_troubles(&monitor) => return Err(Error::Scanner),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Logs each problem and warning when it first appears.
+async fn log_troubles(monitor: &Monitor) {
+    let mut reports = monitor.reports();
+    let mut last = Arc::<Report>::default();
+    while let Some(report) = monitor::next(&mut reports).await {
+        let (before, now) = (&last.snapshot, &report.snapshot);
+        for note in now.problems.iter().chain(&now.warnings) {
+            if !before.problems.contains(note) && !before.warnings.contains(note) {
+                tracing::warn!("{}", printable(note, 1000));
+            }
+        }
+        if now.truncated && !before.truncated {
+            tracing::warn!("the node is past the size limit");
+        }
+        last = report;
+    }
+}

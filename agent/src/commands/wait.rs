@@ -1,0 +1,138 @@
+//! `wait`: blocks until the node is safe to stop.
+
+use std::{
+    io::{IsTerminal, Write, stderr},
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use clap::Args;
+use unmoor_proto::{
+    text::printable,
+    v1::{Disk, GuestVolume, Holder, Snapshot, UseState},
+};
+
+use super::{Error, NodeFlags, words};
+use crate::{assess::Depth, kubelet::LOCAL, monitor, patterns::Patterns};
+
+/// Drivers that hand out the node's own disks or loop devices, which never leave.
+const LOCAL_DRIVERS: [&str; 7] = [
+    LOCAL,
+    "device.csi.openebs.io",
+    "directpv-min-io",
+    "hostpath.csi.k8s.io",
+    "local.csi.aliyun.com",
+    "lvm.hwameistor.io",
+    "rawfile.csi.openebs.io",
+];
+
+#[derive(Args)]
+pub struct Flags {
+    /// When to give up; 0s looks once
+    #[arg(
+        long,
+        env = "UNMOOR_TIMEOUT",
+        value_name = "DURATION",
+        default_value = "5m"
+    )]
+    #[arg(value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// CSI drivers whose disks stay on the node, and so need only be released
+    #[arg(long, env = "UNMOOR_LOCAL_DRIVERS", value_name = "GLOBS")]
+    local_drivers: Option<Patterns>,
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+pub async fn execute(flags: Flags) -> Result<ExitCode, Error> {
+    let began = Instant::now();
+    let local = flags.local_drivers.unwrap_or_default();
+    let monitor = flags.node.monitor(Depth::Volumes, false)?;
+    let mut reports = monitor.reports();
+    let mut report = monitor::next(&mut reports).await.ok_or(Error::Scanner)?;
+    // The first report is fresh. Any later all-clear is checked once more.
+    let mut fresh_ticket = Some(0);
+    let is_terminal = stderr().is_terminal();
+    let left = loop {
+        let left = obstacles(&report.snapshot, &local);
+        let remaining = flags.timeout.saturating_sub(began.elapsed());
+        let is_fresh = fresh_ticket.is_some_and(|ticket| report.ticket >= ticket);
+        if let Some(first) = left.first() {
+            if remaining.is_zero() {
+                break left;
+            }
+            fresh_ticket = None;
+            if is_terminal {
+                let (seconds, count) = (began.elapsed().as_secs(), left.len());
+                let line = printable(&format!("{seconds}s, {count} left: {first}"), 400);
+                // Wrapping is off meanwhile, so that the next line replaces all of this one.
+                let _ = write!(stderr(), "\r\x1b[K\x1b[?7l{line}\x1b[?7h");
+            }
+        } else if is_fresh {
+            break left;
+        } else if fresh_ticket.is_none() {
+            fresh_ticket = Some(monitor.rescan());
+        }
+        let tick = remaining.clamp(Duration::from_millis(10), Duration::from_secs(1));
+        if let Ok(next) = tokio::time::timeout(tick, monitor::next(&mut reports)).await {
+            report = next.ok_or(Error::Scanner)?;
+        }
+    };
+    if is_terminal {
+        let _ = write!(stderr(), "\r\x1b[K");
+    }
+    if left.is_empty() {
+        let _ = writeln!(std::io::stdout(), "No volume is left on this node.");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let timeout = humantime::format_duration(flags.timeout);
+    let _ = writeln!(stderr(), "Timed out after {timeout}. Still left:");
+    for obstacle in left {
+        let _ = writeln!(stderr(), "  {}", words::safe(&obstacle));
+    }
+    Ok(ExitCode::FAILURE)
+}
+
+/// One line for each thing that stands in the way.
+fn obstacles(snapshot: &Snapshot, local: &Patterns) -> Vec<String> {
+    let volumes = snapshot.volumes.iter().filter_map(|volume| {
+        let why = match volume.state() {
+            UseState::Idle if !must_leave(snapshot, volume, local) => return None,
+            UseState::Idle => format!(
+                "is released but still attached (if {} never detaches, add it to --local-drivers)",
+                volume.driver
+            ),
+            UseState::InUse => format!("is in use{}", culprit(&volume.holders)),
+            UseState::Dead => format!("is dead ({}){}", volume.detail, culprit(&volume.holders)),
+            UseState::Unknown | UseState::Unspecified => format!("is unknown: {}", volume.detail),
+        };
+        let place = volume.disks.first().unwrap_or(&volume.source);
+        Some(format!("{} ({place}) {why}", words::volume(volume)))
+    });
+    let strays = snapshot.unexplained_disks().map(|disk| {
+        let (name, filesystem, culprit) = (&disk.name, &disk.filesystem, culprit(&disk.holders));
+        format!("{name} has a live {filesystem} filesystem that the host does not mount{culprit}")
+    });
+    let truncated = snapshot
+        .truncated
+        .then(|| "the node is past the size limit".into());
+    let doubts = snapshot.problems.iter().cloned().chain(truncated);
+    volumes.chain(strays).chain(doubts).collect()
+}
+
+fn culprit(holders: &[Holder]) -> String {
+    holders
+        .first()
+        .map_or_else(String::new, |holder| format!(": {}", words::holder(holder)))
+}
+
+/// With no cluster to ask, a whole disk is taken to be attached and a slice of one to be local.
+fn must_leave(snapshot: &Snapshot, volume: &GuestVolume, local: &Patterns) -> bool {
+    let is_local = local.decide(&volume.driver);
+    let is_whole = |disk: &Disk| disk.kind == "disk" || disk.kind == "loop";
+    let mut disks = snapshot
+        .disks
+        .iter()
+        .filter(|disk| volume.disks.contains(&disk.name));
+    !is_local.unwrap_or_else(|| LOCAL_DRIVERS.contains(&&*volume.driver)) && disks.any(is_whole)
+}

@@ -1,0 +1,116 @@
+//! What kubelet's directories say about a mount.
+
+pub mod cgroup;
+mod layout;
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+pub use layout::{CSI, LOCAL, Purpose, Site};
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
+
+use crate::kernel::{Reader, reader::failure};
+
+/// As much of a volume's name as is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Name {
+    pub driver: String,
+    pub handle: String,
+    pub persistent_volume: String,
+}
+
+impl Name {
+    /// Whether nothing known tells the two apart.
+    pub fn fits(&self, other: &Self) -> bool {
+        let fit = |a: &str, b: &str| a.is_empty() || b.is_empty() || a == b;
+        fit(&self.handle, &other.handle)
+            && fit(&self.persistent_volume, &other.persistent_volume)
+            && (fit(&self.driver, &other.driver) || self.driver == CSI || other.driver == CSI)
+    }
+
+    /// Whether the two are known to name one volume.
+    pub fn matches(&self, other: &Self) -> bool {
+        let same = |a: &str, b: &str| !a.is_empty() && a == b;
+        (same(&self.handle, &other.handle) && self.driver == other.driver)
+            || (same(&self.persistent_volume, &other.persistent_volume) && self.fits(other))
+    }
+
+    pub fn complete_from(&mut self, other: &Self) {
+        if self.driver.is_empty() || (self.driver == CSI && !other.driver.is_empty()) {
+            self.driver.clone_from(&other.driver);
+        }
+        if self.handle.is_empty() {
+            self.handle.clone_from(&other.handle);
+        }
+        if self.persistent_volume.is_empty() {
+            self.persistent_volume.clone_from(&other.persistent_volume);
+        }
+    }
+}
+
+/// A mount's claim to be a volume.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub site: Site,
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The host's own, or a volume that never counts.
+    Host,
+    Volume(Box<Claim>),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    driver_name: String,
+    volume_handle: String,
+    volume_lifecycle_mode: String,
+}
+
+/// Classifies a mount point of process `pid`. A volume whose metadata is lost is still a volume.
+pub fn role(reader: &Reader, pid: u32, point: &Path, warnings: &mut Vec<String>) -> Role {
+    let Some(site) = Site::of(point).filter(|site| !site.is_transient()) else {
+        return Role::Host;
+    };
+    let mut name = Name::default();
+    if let Some(path) = &site.metadata {
+        let inside = reader.roots.inside(pid, path);
+        reader.progress.begin(&inside);
+        match read_metadata(&inside) {
+            Ok(data) if data.volume_lifecycle_mode == "Ephemeral" => return Role::Host,
+            Ok(data) => (name.driver, name.handle) = (data.driver_name, data.volume_handle),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => warnings.push(failure(path, &error)),
+        }
+    } else if !site.is_named {
+        name.handle.clone_from(&site.key);
+    }
+    if name.driver.is_empty() {
+        name.driver.clone_from(&site.driver);
+    }
+    if site.is_named {
+        name.persistent_volume.clone_from(&site.key);
+    }
+    Role::Volume(Box::new(Claim { site, name }))
+}
+
+fn read_metadata(path: &Path) -> io::Result<Metadata> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let mut bytes = Vec::with_capacity(1024);
+    file.take(16 * 1024).read_to_end(&mut bytes)?;
+    Ok(serde_json::from_slice(&bytes)?)
+}
+
+/// Whether two paths are the same site, seen under different roots.
+pub fn same_site(a: &Path, b: &Path) -> bool {
+    // Every site ends in at least this many steps of its own.
+    a.iter().rev().take(4).eq(b.iter().rev().take(4)) && Site::of(a).is_some()
+}

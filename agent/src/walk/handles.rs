@@ -1,0 +1,187 @@
+//! A process's open files, directories and memory maps. They are matched by device number: after a
+//! lazy unmount their paths mean nothing.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{Statx, StatxAttributes};
+use unmoor_proto::v1::HoldKind;
+
+use super::search::Search;
+use crate::kernel::{
+    Number,
+    mountinfo::namespace_id,
+    reader::{cached_status, link, names, node_number},
+};
+
+impl Search<'_> {
+    pub fn find_nsfs(&mut self) {
+        let own = self.reader.roots.proc.join("self/ns/mnt");
+        self.nsfs = self
+            .reader
+            .optional(&own, cached_status)
+            .map(|s| filesystem(&s));
+    }
+
+    pub fn directories(&mut self, pid: u32, task: &Path) {
+        for name in ["cwd", "root"] {
+            self.handle(pid, task.join(name), HoldKind::Directory);
+        }
+    }
+
+    pub fn descriptors(&mut self, pid: u32, task: &Path) {
+        let directory = task.join("fd");
+        for name in self.reader.present(&directory, names).unwrap_or_default() {
+            self.handle(pid, directory.join(name), HoldKind::OpenFile);
+        }
+    }
+
+    fn handle(&mut self, pid: u32, handle: PathBuf, kind: HoldKind) {
+        let status = self
+            .reader
+            .present(&handle, |path| match cached_status(path) {
+                // The file's own filesystem is broken. That is no failure to look, and a device node
+                // never answers so.
+                Err(error) if error.kind() != io::ErrorKind::PermissionDenied => Ok(None),
+                other => other.map(Some),
+            });
+        let Some(Some(status)) = status else { return };
+        let path = || fs::read_link(&handle).unwrap_or_default();
+        let wanted = |number: &Number| self.demand.numbers.contains(number);
+        if let Some(device) = node_number(&status).filter(wanted) {
+            self.note(device, HoldKind::OpenDevice, pid, path);
+        } else if let Some(number) = self.wanted_filesystem(&handle, &status) {
+            self.note(number, kind, pid, path);
+        } else if self.nsfs == Some(filesystem(&status))
+            && let Some(namespace) = namespace_id(&path())
+        {
+            self.note_kept(namespace, pid, handle);
+        }
+    }
+
+    fn wanted_filesystem(&mut self, handle: &Path, status: &Statx) -> Option<Number> {
+        let number = filesystem(status);
+        if self.demand.numbers.contains(&number) {
+            return Some(number);
+        }
+        if self.demand.btrfs.is_empty() || !number.is_anonymous() || !is_like_btrfs(status) {
+            return None;
+        }
+        // Each subvolume has a number that no table shows. Only statfs ties it to its filesystem.
+        *self.subvolumes.entry(number).or_insert_with(|| {
+            let id = rustix::fs::statvfs(handle).ok()?.f_fsid & u64::from(u32::MAX);
+            let mut known = self.demand.btrfs.iter();
+            let found = known.find(|(uuid, _)| statfs_id(uuid).map(u64::from) == Some(id));
+            found.map(|(_, device)| *device)
+        })
+    }
+
+    pub fn memory_maps(&mut self, pid: u32, task: &Path) {
+        let mut files: Vec<Mapping> = Vec::new();
+        self.reader.present(&task.join("maps"), |path| {
+            for line in BufReader::new(File::open(path)?).split(b'\n') {
+                let mapping = Mapping::parse(&line?);
+                let is_new = |new: &Mapping| {
+                    let is_node = new.path.starts_with("/dev");
+                    !files
+                        .iter()
+                        .any(|m| m.number == new.number && (!is_node || m.path == new.path))
+                };
+                let mapping = mapping.filter(is_new);
+                files.extend(mapping);
+            }
+            Ok(())
+        });
+        for Mapping {
+            range,
+            number,
+            path,
+        } in files
+        {
+            if let Some(&device) = self.demand.nodes.get(&path) {
+                self.note(device, HoldKind::OpenDevice, pid, || path.clone());
+            } else if self.demand.numbers.contains(&number) {
+                self.note(number, HoldKind::MemoryMap, pid, || path.clone());
+            } else if number.is_anonymous() && !self.demand.btrfs.is_empty() {
+                // Following this link needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
+                let handle = task.join(format!("map_files/{:x}-{:x}", range.0, range.1));
+                let status = self.reader.optional(&handle, cached_status);
+                if let Some(number) = status.and_then(|s| self.wanted_filesystem(&handle, &s)) {
+                    self.note(number, HoldKind::MemoryMap, pid, || {
+                        link(&handle).unwrap_or_default()
+                    });
+                }
+            }
+        }
+    }
+}
+
+fn filesystem(status: &Statx) -> Number {
+    Number(status.stx_dev_major, status.stx_dev_minor)
+}
+
+/// No network filesystem offers this set of attributes, so statfs on such a file cannot hang.
+fn is_like_btrfs(status: &Statx) -> bool {
+    let offered = StatxAttributes::COMPRESSED | StatxAttributes::APPEND | StatxAttributes::NODUMP;
+    status.stx_attributes_mask.contains(offered)
+}
+
+/// The first word of the ID that statfs gives for a btrfs filesystem with this UUID.
+fn statfs_id(uuid: &str) -> Option<u32> {
+    let bytes = hex::decode(uuid.replace('-', "")).ok()?;
+    let word = |at: usize| Some(u32::from_be_bytes(bytes.get(at..at + 4)?.try_into().ok()?));
+    Some(word(0)? ^ word(8)?)
+}
+
+/// A line of `/proc/PID/maps` that maps a file.
+#[derive(Debug, PartialEq, Eq)]
+struct Mapping {
+    range: (u64, u64),
+    number: Number,
+    path: PathBuf,
+}
+
+impl Mapping {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
+        let number = Number::parse(str::from_utf8(fields.nth(2)?).ok()?, 16)?;
+        let path = fields.nth(1).filter(|_| number != Number::default())?;
+        let address = |digits| u64::from_str_radix(digits, 16).ok();
+        Some(Self {
+            range: (address(start)?, address(end)?),
+            number,
+            path: OsStr::from_bytes(path.trim_ascii_start()).into(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_mapped_file_reads_back_whatever_its_name(
+            range: (u64, u64),
+            major in 1..512_u32,
+            minor in 0..1_u32 << 20,
+            name in vec(11..=255_u8, 0..30),
+        ) {
+            let (start, end) = range;
+            let head = format!("{start:08x}-{end:08x} r--s 00000000 {major:02x}:{minor:02x} 12    /");
+            let path = PathBuf::from(OsStr::from_bytes(&[b"/", &name[..]].concat()));
+            let expected = Mapping { range, number: Number(major, minor), path };
+            prop_assert_eq!(Mapping::parse(&[head.as_bytes(), &name].concat()), Some(expected));
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The costly part of a scan: who holds what, in any process or mount namespace.
+
+mod handles;
+mod namespaces;
+mod search;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use unmoor_proto::v1::Holder;
+
+use crate::kernel::{Instance, Mount, Namespace, Number, Progress, Reader, Roots};
+
+/// How long one read may take before the walk is given up.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// The most threads left behind in reads that hang.
+const MAX_STUCK: usize = 2;
+
+/// What to look for. While it stays equal, an earlier walk's findings may be reused.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    /// Block devices, and filesystems that have none.
+    pub numbers: BTreeSet<Number>,
+    pub nodes: BTreeMap<PathBuf, Number>,
+    /// The UUID of each btrfs filesystem, with its device.
+    pub btrfs: BTreeSet<(String, Number)>,
+    /// The devices meant, each with whether a filesystem is known on it.
+    pub instances: BTreeSet<(Instance, bool)>,
+    pub host: Vec<Namespace>,
+    /// A filesystem is astray, so namespaces with no process are worth entering.
+    pub leak: bool,
+    /// Some state rests on the findings, and not only the naming of a culprit.
+    pub decisive: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    /// The filesystem or device that is held. Unset for an overlay, whose layers tell.
+    pub number: Number,
+    pub holder: Holder,
+    pub mount: Option<Mount>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    pub sightings: Vec<Sighting>,
+    /// What keeps alive each namespace that has no process and could not be entered.
+    pub unexamined: Vec<Holder>,
+    pub problems: Vec<String>,
+}
+
+/// Walks `/proc` no more often than needed, on a thread that can be left behind if it hangs.
+pub struct Walker {
+    roots: Roots,
+    last: Option<(Demand, Findings, Instant)>,
+    stuck: Vec<(JoinHandle<()>, String)>,
+}
+
+impl Walker {
+    pub fn new(roots: Roots) -> Self {
+        Self {
+            roots,
+            last: None,
+            stuck: Vec::new(),
+        }
+    }
+
+    /// With `fresh`, no state will rest on an earlier walk.
+    pub fn find(&mut self, demand: Demand, fresh: bool) -> Findings {
+        let last = self.last.take();
+        if demand.numbers.is_empty() {
+            return Findings::default();
+        }
+        let max_age = Duration::from_secs(if demand.leak { 30 } else { 300 });
+        let reusable = last.filter(|(before, findings, at)| {
+            *before == demand
+                && !(fresh && demand.decisive)
+                && at.elapsed() < max_age
+                && findings.problems.is_empty()
+                && self.still_hold(&demand, findings)
+        });
+        let last = reusable.unwrap_or_else(|| {
+            let findings = self.walk(&demand, None);
+            (demand, findings, Instant::now())
+        });
+        self.last.insert(last).1.clone()
+    }
+
+    /// Looks again at only the processes that were found.
+    fn still_hold(&mut self, demand: &Demand, findings: &Findings) -> bool {
+        let pids: BTreeSet<_> = findings.sightings.iter().map(|s| s.holder.pid).collect();
+        pids.is_empty() || self.walk(demand, Some(pids)).sightings == findings.sightings
+    }
+
+    fn walk(&mut self, demand: &Demand, only: Option<BTreeSet<u32>>) -> Findings {
+        let failed = |problem| Findings {
+            problems: vec![problem],
+            ..Findings::default()
+        };
+        self.stuck.retain(|(thread, _)| !thread.is_finished());
+        if self.stuck.len() >= MAX_STUCK {
+            return failed(self.stuck[0].1.clone());
+        }
+        let progress = Progress::default();
+        let reader = Reader::new(self.roots.clone(), progress.clone());
+        let (demand, (sender, receiver)) = (demand.clone(), mpsc::channel());
+        let work = move || drop(sender.send(search::run(reader, &demand, only.as_ref())));
+        let thread = match thread::Builder::new().name("walk".into()).spawn(work) {
+            Ok(thread) => thread,
+            Err(error) => return failed(format!("cannot start a thread: {error}")),
+        };
+        loop {
+            match receiver.recv_timeout(PATIENCE / 4) {
+                Ok(findings) => return findings,
+                Err(RecvTimeoutError::Disconnected) => return failed("the walk failed".into()),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            if let Some(hang) = progress.hang(PATIENCE) {
+                self.stuck.push((thread, hang.clone()));
+                return failed(hang);
+            }
+        }
+    }
+}
