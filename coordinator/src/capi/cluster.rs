@@ -1,0 +1,67 @@
+//! A Cluster, as far as Unmoor cares.
+
+use std::collections::BTreeMap;
+
+use kube::{ResourceExt, api::DynamicObject};
+
+use super::{API_VERSION, Reference};
+use crate::{
+    k8s::{Fields, Key, Kind, Mirrored},
+    names::MODE_LABEL,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Not opted in.
+    Off,
+    Observe,
+    Enforce,
+    /// The label has some other value. A typing mistake must not take protection away, so hooks
+    /// are neither placed nor removed, and those in place are honoured.
+    Invalid,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Observe => "observe",
+            Self::Enforce => "enforce",
+            Self::Invalid => "invalid",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cluster {
+    pub key: Key,
+    pub uid: String,
+    pub labels: BTreeMap<String, String>,
+    pub mode: Mode,
+    pub paused: bool,
+    pub deleting: bool,
+    pub control_plane: Option<Reference>,
+}
+
+impl Mirrored for Cluster {
+    fn kind() -> Kind {
+        Kind::new(API_VERSION, "Cluster", "clusters")
+    }
+
+    fn from_object(object: &DynamicObject) -> Self {
+        Self {
+            key: Key::of(object),
+            uid: object.uid().unwrap_or_default(),
+            labels: object.labels().clone(),
+            mode: match object.labels().get(MODE_LABEL).map(String::as_str) {
+                None => Mode::Off,
+                Some("observe") => Mode::Observe,
+                Some("enforce") => Mode::Enforce,
+                Some(_) => Mode::Invalid,
+            },
+            paused: object.data.flag("/spec/paused") == Some(true),
+            deleting: object.metadata.deletion_timestamp.is_some(),
+            control_plane: Reference::at(&object.data, "/spec/controlPlaneRef"),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! How a record changes as a deletion goes on. Pure, like the verdict.
+
+use super::{DepartureStatus, Ending, Entry, JudgedVolume, Outcome, Phase};
+use crate::{
+    time::Time,
+    verdict::{Evidence, Finding, Verdict},
+};
+
+/// A flapping witness must not grow the record without end. The oldest entries after the first go.
+const MAX_TIMELINE: usize = 100;
+
+impl DepartureStatus {
+    /// Takes in a verdict and what it was reached on.
+    pub fn record(&mut self, evidence: &Evidence, verdict: &Verdict, hooked: bool, now: Time) {
+        self.hooked = hooked;
+        self.phase = match (evidence.at_hook, hooked) {
+            (false, _) => Phase::Draining,
+            (true, true) => Phase::Held,
+            (true, false) => Phase::Observed,
+        };
+        self.reason = Some(verdict.reason);
+        self.message = verdict.message(evidence);
+        if !hooked {
+            self.message = format!("No hook, so only observed. {}", self.message);
+        }
+        self.witnesses = evidence.said.clone();
+        self.undrained_pods.clone_from(&evidence.undrained_pods);
+        self.clocks = verdict.clocks;
+        self.volumes = (evidence.volumes.iter().zip(&verdict.volumes))
+            .map(|(volume, ruling)| JudgedVolume {
+                volume: volume.clone(),
+                reason: ruling.reason,
+            })
+            .collect();
+        let remaining = (evidence.volumes.iter())
+            .filter(|volume| volume.last_seen_attached || volume.said.any(Finding::objects))
+            .count();
+        self.remaining_volumes = u32::try_from(remaining).unwrap_or(u32::MAX);
+
+        let headline = self.message.lines().next().unwrap_or_default();
+        self.note(format!("{}: {headline}", verdict.reason), now);
+        if !verdict.release {
+            self.outcome = None;
+            if self.phase == Phase::Observed {
+                let reason = verdict.reason;
+                self.would_hold = Some(self.would_hold.map_or(reason, |r| r.min(reason)));
+            }
+        } else if hooked {
+            self.end(Ending::Released, now);
+        } else {
+            self.end(Ending::Observed, now);
+        }
+    }
+
+    /// Adds to the timeline, unless that is already its last entry.
+    pub fn note(&mut self, what: String, at: Time) {
+        if self.timeline.last().is_some_and(|last| last.what == what) {
+            return;
+        }
+        if self.timeline.len() >= MAX_TIMELINE {
+            self.timeline.remove(1);
+        }
+        self.timeline.push(Entry { at, what });
+    }
+
+    /// Records the outcome, unless there is one already.
+    pub fn end(&mut self, kind: Ending, now: Time) {
+        if self.outcome.is_some() {
+            return;
+        }
+        let held = self.clocks.held_since.map(|since| now.since(since));
+        self.outcome = Some(Outcome {
+            kind,
+            at: now,
+            held_seconds: u32::try_from(held.unwrap_or_default().as_secs()).unwrap_or(u32::MAX),
+        });
+        let what = match kind {
+            Ending::Overridden => "Someone else removed the hook.",
+            Ending::OptedOut => "The Machine or its Cluster opted out.",
+            Ending::Moved => "The Machine was removed while paused, as in clusterctl move.",
+            Ending::Released | Ending::Observed => return,
+        };
+        self.note(what.into(), now);
+    }
+
+    /// Whether nothing more is to be judged.
+    pub fn is_over(&self) -> bool {
+        matches!(self.phase, Phase::Released | Phase::Gone)
+    }
+}

@@ -1,0 +1,97 @@
+//! The end of a deletion: announce how it ended, close its record, and in time remove that.
+
+use super::{Engine, Next};
+use crate::{
+    capi::Machine,
+    departure::{Ending, Phase, Stored},
+    k8s::{self, Key, Mirrored, events::Event},
+    time::Time,
+    verdict::Reason,
+};
+
+impl Engine {
+    /// Call once the hook is off. The Event comes before the phase that says it was posted.
+    pub(super) async fn conclude(
+        &self,
+        record: &mut Stored,
+        phase: Phase,
+    ) -> Result<(), k8s::Error> {
+        let (mut status, now) = (record.status.clone(), Time::now());
+        let announced = status.is_over();
+        let ending = match (status.hooked, status.clocks.paused_since) {
+            (_, Some(_)) if phase == Phase::Gone => Ending::Moved,
+            (true, _) => Ending::Overridden,
+            (false, _) => Ending::Observed,
+        };
+        status.end(ending, now);
+        let ending = status.outcome.map_or(ending, |outcome| outcome.kind);
+        let reason = match (ending, status.reason) {
+            (Ending::Released, Some(reason)) => reason.to_string(),
+            _ => format!("{ending:?}"),
+        };
+        if !announced && status.hooked && ending != Ending::Moved {
+            let note = match ending {
+                Ending::Released => status.message.clone(),
+                _ => format!(
+                    "The hook came off without a verdict. Until then: {}",
+                    status.message
+                ),
+            };
+            tracing::info!(reason, explanation = note, "released");
+            let event = Event {
+                warning: (ending, status.reason) != (Ending::Released, Some(Reason::Detached)),
+                action: "Release",
+                reason: &reason,
+                note: &note,
+            };
+            (self.post(&record.machine(), &record.spec.machine_uid, &event)).await?;
+        }
+        status.phase = phase;
+        if phase == Phase::Gone {
+            status.machine_gone_at = Some(now);
+            status.note("The Machine is gone.".into(), now);
+        }
+        let held = status.outcome.map_or(0, |outcome| outcome.held_seconds);
+        self.departures.save(record, status).await?;
+        if !announced {
+            self.metrics.released(reason, held);
+        }
+        Ok(())
+    }
+
+    /// Closes the records of Machines by this name that have gone, and removes expired ones.
+    /// Returns the time until the next expiry.
+    pub(super) async fn close_records(&self, machine: &Key) -> Next {
+        let mut expiries = Vec::new();
+        for known in self.departures.known(machine) {
+            if self.is_present(&known) {
+                continue;
+            }
+            let Some(gone_at) = known.status.machine_gone_at else {
+                self.close(machine, &known.spec.machine_uid).await?;
+                continue;
+            };
+            let left = (gone_at + self.settings.departure_retention).since(Time::now());
+            if left.is_zero() {
+                self.departures.delete(&known).await?;
+            } else {
+                expiries.push(left);
+            }
+        }
+        Ok(expiries.into_iter().min())
+    }
+
+    async fn close(&self, machine: &Key, uid: &str) -> Result<(), k8s::Error> {
+        // It may only have left this coordinator's watch filter.
+        let live = self.api.get(&Machine::kind(), machine).await?;
+        if live.is_none_or(|live| live.metadata.uid.as_deref() != Some(uid)) {
+            let found = self.departures.load(machine, uid).await?;
+            if let Some(mut record) = found.filter(|r| r.status.phase != Phase::Gone && !r.foreign)
+            {
+                self.conclude(&mut record, Phase::Gone).await?;
+            }
+        }
+        self.departures.forget(machine);
+        Ok(())
+    }
+}

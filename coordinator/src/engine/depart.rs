@@ -1,0 +1,196 @@
+//! A deleting Machine: judge it, then write the Departure, the condition and the hook, in that
+//! order. Each write may be the last before a crash, and the next pass starts from the top.
+
+use std::time::Duration;
+
+use super::{Engine, Next};
+use crate::{
+    capi::{Cluster, Machine, Mode, Stage, surroundings::Infrastructure, writes},
+    departure::{DepartureStatus, Ending, Phase, Stored},
+    k8s::{self, events::Event},
+    time::Time,
+    verdict::{Clocks, Effect, Evidence, Policy, Reason, Verdict, verdict},
+};
+
+/// Pods, the InfraMachine and whatever a watch has lost wake nothing, so a timer does.
+const RECHECK: Duration = Duration::from_secs(5);
+const INFRASTRUCTURE_DELETED: &str = "The infrastructure is being deleted despite Unmoor's hook.";
+
+impl Engine {
+    pub(super) async fn depart(&self, machine: &Machine, cluster: &Cluster) -> Next {
+        if machine.paused || cluster.paused {
+            return self.pause(machine).await;
+        }
+        let hooked = machine.hook.is_some();
+        if machine.skip || cluster.mode == Mode::Off || (hooked && cluster.mode == Mode::Observe) {
+            return self.opt_out(machine).await;
+        }
+        let mut record = self.departures.load_or_begin(machine).await?;
+        if record.status.hooked && !hooked {
+            self.conclude(&mut record, Phase::Released).await?;
+            return Ok(None);
+        }
+        if !hooked && record.status.outcome.is_some() {
+            return Ok(None);
+        }
+        let Some(workload) = self.workloads.of(cluster) else {
+            // The Cluster's watch has yet to deliver what the live read showed.
+            return Ok(Some(RECHECK));
+        };
+
+        let mut status = record.status.clone();
+        let inquiry = self.inquire(machine, cluster, &workload, &status).await;
+        let (evidence, now) = (&inquiry.evidence, Time::now());
+        let verdict = verdict(
+            evidence,
+            &self.policy(machine),
+            clocks(&status, machine),
+            now,
+        );
+        self.metrics.count_silences(&evidence.said);
+        status.record(evidence, &verdict, hooked, now);
+        status.boot_id = inquiry.boot_id;
+        if let Some(node) = &machine.node {
+            record.spec.node.clone_from(node);
+        }
+        let bypassed = hooked
+            && inquiry.infrastructure != Infrastructure::Present
+            && status.remaining_volumes > 0;
+        if bypassed {
+            self.warn_of_bypass(machine, &mut status, now).await?;
+        }
+        if !hooked {
+            self.observe(machine, &record, &status).await?;
+        }
+        self.departures.save(&mut record, status).await?;
+
+        if hooked && self.act(machine, evidence, &verdict, &record).await? {
+            self.conclude(&mut record, Phase::Released).await?;
+            return Ok(None);
+        }
+        let review = verdict.review_at.map(|at| at.since(Time::now()));
+        Ok(Some(review.map_or(RECHECK, |review| review.min(RECHECK))))
+    }
+
+    /// Explains the verdict on the Machine, and returns whether the hook came off.
+    async fn act(
+        &self,
+        machine: &Machine,
+        evidence: &Evidence,
+        verdict: &Verdict,
+        record: &Stored,
+    ) -> Result<bool, k8s::Error> {
+        let (reason, message) = (verdict.reason, &record.status.message);
+        let said_before = (machine.condition.as_ref())
+            .is_some_and(|old| old.reason == reason.to_string() && old.message.starts_with("Held"));
+        if evidence.at_hook && !verdict.release && !said_before {
+            tracing::info!(%reason, explanation = message, "holding");
+            let event = Event {
+                warning: verdict.effect == Effect::Doubt || reason <= Reason::DrainSkipped,
+                action: "Hold",
+                reason: &reason.to_string(),
+                note: message,
+            };
+            self.post(&machine.key, &machine.uid, &event).await?;
+        }
+        let explained = match writes::set_condition(&self.api, machine, reason, message).await {
+            // A Machine has room for only 32 conditions. The Departure says the same.
+            Err(error) if error.code == 422 => {
+                tracing::warn!(%error, "going on without the condition");
+                machine.clone()
+            }
+            result => result?,
+        };
+        if verdict.release {
+            writes::annotate(&self.api, &explained, false, None).await?;
+        }
+        Ok(verdict.release)
+    }
+
+    fn policy(&self, machine: &Machine) -> Policy {
+        let active_since = self.active_since.get().copied().unwrap_or_else(Time::now);
+        Policy {
+            doubt_timeout: self.settings.doubt_timeout,
+            hold_timeout: self.settings.hold_timeout,
+            detach_timeout: machine.detach_timeout,
+            settled_at: active_since + self.settings.reconnect_grace(),
+        }
+    }
+
+    /// Stops the clocks, and leaves the Machine alone.
+    async fn pause(&self, machine: &Machine) -> Next {
+        let found = self.departures.load(&machine.key, &machine.uid).await?;
+        if let Some(mut record) = found.filter(|record| !record.status.is_over()) {
+            let mut status = record.status.clone();
+            status.clocks.pause(Time::now());
+            status.note("Paused; the clocks are stopped.".into(), Time::now());
+            self.departures.save(&mut record, status).await?;
+        }
+        Ok(Some(RECHECK * 6))
+    }
+
+    /// Takes the hook off a deleting Machine that is no longer Unmoor's to hold.
+    pub(super) async fn opt_out(&self, machine: &Machine) -> Next {
+        let found = self.departures.load(&machine.key, &machine.uid).await?;
+        let mut open = found.filter(|record| !record.status.is_over());
+        if let Some(record) = &mut open {
+            let mut status = record.status.clone();
+            status.end(Ending::OptedOut, Time::now());
+            self.departures.save(record, status).await?;
+        }
+        writes::annotate(&self.api, machine, false, None).await?;
+        if let Some(record) = &mut open {
+            self.conclude(record, Phase::Released).await?;
+        }
+        Ok(None)
+    }
+
+    async fn warn_of_bypass(
+        &self,
+        machine: &Machine,
+        status: &mut DepartureStatus,
+        now: Time,
+    ) -> Result<(), k8s::Error> {
+        if (status.timeline.iter()).any(|entry| entry.what == INFRASTRUCTURE_DELETED) {
+            return Ok(());
+        }
+        let event = Event {
+            warning: true,
+            action: "Hold",
+            reason: "InfrastructureDeleted",
+            note: &format!("{INFRASTRUCTURE_DELETED} {}", status.message),
+        };
+        self.post(&machine.key, &machine.uid, &event).await?;
+        status.note(INFRASTRUCTURE_DELETED.into(), now);
+        Ok(())
+    }
+
+    /// With no hook, all that can be done is to say that there would have been a hold.
+    async fn observe(
+        &self,
+        machine: &Machine,
+        before: &Stored,
+        status: &DepartureStatus,
+    ) -> Result<(), k8s::Error> {
+        if machine.stage < Stage::Hook || status.would_hold == before.status.would_hold {
+            return Ok(());
+        }
+        let event = Event {
+            warning: true,
+            action: "Observe",
+            reason: "WouldHaveHeld",
+            note: &status.message,
+        };
+        self.post(&machine.key, &machine.uid, &event).await
+    }
+}
+
+fn clocks(status: &DepartureStatus, machine: &Machine) -> Clocks {
+    let mut clocks = status.clocks;
+    clocks.detach_wait_since = clocks.detach_wait_since.or(machine.detach_wait_since);
+    // A pause that began and ended while no coordinator ran shows only in Cluster API's condition.
+    if clocks.paused_since.is_none() {
+        clocks.doubt_since = (clocks.doubt_since).max(clocks.doubt_since.and(machine.unpaused_at));
+    }
+    clocks
+}

@@ -1,0 +1,269 @@
+//! The loop: whatever changes inbox a Machine, and each pass observes, decides and acts afresh.
+//!
+//! `protect` keeps hooks on running Machines, `depart` sees one through its deletion with the
+//! evidence from `inquiry`, and `conclude` closes and expires the record.
+
+mod conclude;
+mod depart;
+mod inquiry;
+mod pods;
+mod protect;
+mod queue;
+
+use std::{
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use tokio::sync::{broadcast, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use self::queue::Queue;
+use crate::{
+    Lock,
+    capi::{Cluster, Machine, Mode, Stage},
+    departure::{Store, Stored},
+    k8s::{
+        self, Api, Health, Key, Mirror, Mirrored, Scope,
+        events::{self, Event},
+    },
+    metrics::Metrics,
+    names::{MODE_LABEL, WATCH_FILTER_LABEL},
+    options::Settings,
+    time::Time,
+    workload::Workloads,
+};
+
+/// Hooks for a whole fleet must not queue in front of a deletion's requests.
+const MAX_BACKGROUND_REQUESTS: usize = 8;
+
+pub enum Wake {
+    Machine(Key),
+    /// All Machines of a Cluster.
+    Cluster(Key),
+    /// The Machine of a Cluster's Node.
+    Node(Key, String),
+}
+
+#[derive(Clone)]
+pub struct Waker(mpsc::UnboundedSender<Wake>);
+
+impl Waker {
+    pub fn wake(&self, wake: Wake) {
+        // The receiver goes only at shutdown.
+        drop(self.0.send(wake));
+    }
+}
+
+/// When to look at a Machine again if nothing inbox it.
+type Next = Result<Option<Duration>, k8s::Error>;
+
+pub struct Engine {
+    pub settings: Settings,
+    pub machines: Mirror<Machine>,
+    pub clusters: Mirror<Cluster>,
+    pub departures: Store,
+    pub workloads: Workloads,
+    pub metrics: Metrics,
+    /// Each Machine's key, after each pass over it.
+    pub passes: broadcast::Sender<Key>,
+    pub shutdown: CancellationToken,
+    api: Api,
+    background: Api,
+    waker: Waker,
+    /// When this process began to decide.
+    active_since: OnceLock<Time>,
+    /// Who leads, while this process stands by.
+    leader: Mutex<Option<String>>,
+}
+
+impl Engine {
+    /// The receiver is for [`Engine::run`].
+    pub fn new(
+        api: Api,
+        settings: Settings,
+        shutdown: CancellationToken,
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Wake>) {
+        let (sender, inbox) = mpsc::unbounded_channel();
+        let waker = Waker(sender);
+        let engine = Self {
+            machines: Mirror::default(),
+            clusters: Mirror::default(),
+            departures: Store::new(api.clone()),
+            workloads: Workloads::new(
+                api.with_own_queue(MAX_BACKGROUND_REQUESTS),
+                settings.resync_interval,
+                waker.clone(),
+                shutdown.clone(),
+            ),
+            metrics: Metrics::default(),
+            passes: broadcast::Sender::new(1024),
+            shutdown,
+            background: api.with_own_queue(MAX_BACKGROUND_REQUESTS),
+            api,
+            settings,
+            waker,
+            active_since: OnceLock::new(),
+            leader: Mutex::default(),
+        };
+        (Arc::new(engine), inbox)
+    }
+
+    pub fn stand_by_for(&self, leader: Option<&str>) {
+        *self.leader.locked() = leader.map(str::to_owned);
+    }
+
+    pub fn is_standing_by(&self) -> bool {
+        self.leader.locked().is_some()
+    }
+
+    /// Whether agents and queries can be answered, and if not, why.
+    pub fn serving(&self) -> Result<(), String> {
+        match (self.active_since.get(), self.leader.locked().as_ref()) {
+            (Some(_), _) => Ok(()),
+            (None, Some(leader)) => Err(format!("this replica stands by; {leader} leads")),
+            (None, None) => Err("the coordinator is starting".into()),
+        }
+    }
+
+    /// Watches and reconciles until the future is dropped.
+    pub async fn run(self: Arc<Self>, inbox: mpsc::UnboundedReceiver<Wake>) {
+        let filter = self.settings.watch_filter.as_ref();
+        let scope = Scope {
+            namespace: self.settings.namespace.clone().unwrap_or_default(),
+            labels: filter.map(|value| format!("{WATCH_FILTER_LABEL}={value}")),
+            resync: self.settings.resync_interval,
+        };
+        let (api, waker) = (&self.api, &self.waker);
+        futures::join!(
+            (self.machines).run(api, &scope, |m| waker.wake(Wake::Machine(m.key.clone()))),
+            (self.clusters).run(api, &scope, |c| waker.wake(Wake::Cluster(c.key.clone()))),
+            self.departures.mirror.run(api, &scope, |record| {
+                // While its Machine lives, a record changes only by our own hand.
+                if !self.is_present(record) {
+                    waker.wake(Wake::Machine(record.machine()));
+                }
+            }),
+            self.dispatch(inbox),
+        );
+    }
+
+    fn is_present(&self, record: &Stored) -> bool {
+        (self.machines.get(&record.machine())).is_some_and(|m| m.uid == record.spec.machine_uid)
+    }
+
+    async fn dispatch(self: &Arc<Self>, mut inbox: mpsc::UnboundedReceiver<Wake>) {
+        for mut health in [
+            self.machines.health(),
+            self.clusters.health(),
+            self.departures.mirror.health(),
+        ] {
+            drop(health.wait_for(|health| *health == Health::Synced).await);
+        }
+        for cluster in self.clusters.all() {
+            self.connect(&cluster.key);
+        }
+        self.active_since.get_or_init(Time::now);
+        tracing::info!("watching Machines");
+        let queue = Queue::new(self.clone());
+        while let Some(wake) = inbox.recv().await {
+            let index = match wake {
+                Wake::Machine(key) => {
+                    queue.wake(key);
+                    continue;
+                }
+                Wake::Cluster(key) => {
+                    self.connect(&key);
+                    self.warn_of_invalid_mode(&key);
+                    Machine::cluster_index(&key)
+                }
+                Wake::Node(cluster, node) => Machine::node_index(&cluster, &node),
+            };
+            for machine in self.machines.indexed(&index) {
+                queue.wake(machine.key.clone());
+            }
+        }
+    }
+
+    fn connect(&self, key: &Key) {
+        let opted_in = self.clusters.get(key).filter(|c| c.mode != Mode::Off);
+        (self.workloads).set(key, opted_in.as_ref().map(|c| c.uid.as_str()));
+    }
+
+    fn warn_of_invalid_mode(&self, key: &Key) {
+        let Some(cluster) = self.clusters.get(key).filter(|c| c.mode == Mode::Invalid) else {
+            return;
+        };
+        let api = self.background.clone();
+        tokio::spawn(async move {
+            let note = format!(
+                "The label {MODE_LABEL} is {:?}, but must be \"enforce\" or \"observe\". Hooks in \
+                 place are honoured and no new ones are placed. To opt out, remove the label.",
+                cluster.labels[MODE_LABEL]
+            );
+            tracing::warn!(cluster = %cluster.key, "{note}");
+            let event = Event {
+                warning: true,
+                action: "Protect",
+                reason: "InvalidMode",
+                note: &note,
+            };
+            let about = (&Cluster::kind(), &cluster.key, cluster.uid.as_str());
+            if let Err(error) = events::post(&api, about, &event).await {
+                tracing::warn!(%error, "cannot post an Event");
+            }
+        });
+    }
+
+    /// One pass. After a failure the cache may be what is wrong, so a retry reads live.
+    async fn reconcile(&self, key: &Key, retrying: bool) -> Next {
+        let expiry = self.close_records(key).await?;
+        let Some(cached) = self.machines.get(key) else {
+            return Ok(expiry);
+        };
+        let cluster = self.clusters.get(&cached.cluster);
+        let opted_in = cluster.as_ref().is_some_and(|c| c.mode != Mode::Off);
+        if !opted_in && cached.hook.is_none() && self.departures.known(key).is_empty() {
+            return Ok(expiry);
+        }
+        let next = match cluster {
+            Some(cluster) if opted_in && cached.stage == Stage::Running && !retrying => {
+                self.protect(&cached, &cluster).await?
+            }
+            _ => self.reconcile_live(&cached).await?,
+        };
+        Ok(next.into_iter().chain(expiry).min())
+    }
+
+    async fn reconcile_live(&self, cached: &Machine) -> Next {
+        let (machines, clusters) = (Machine::kind(), Cluster::kind());
+        let (machine, cluster) = futures::try_join!(
+            self.api.get(&machines, &cached.key),
+            self.api.get(&clusters, &cached.cluster),
+        )?;
+        let Some(machine) = machine.as_ref().map(Machine::from_object) else {
+            return Ok(None);
+        };
+        let cluster = cluster.as_ref().map(Cluster::from_object);
+        match cluster {
+            _ if machine.uid != cached.uid || machine.moving => Ok(None),
+            // With no Cluster there is nothing to ask, and nothing that could opt out.
+            None if machine.stage > Stage::Running => self.opt_out(&machine).await,
+            None => Ok(None),
+            Some(cluster) if !self.is_ours(&cluster) => Ok(None),
+            Some(cluster) if machine.stage == Stage::Running => {
+                self.protect(&machine, &cluster).await
+            }
+            Some(cluster) => self.depart(&machine, &cluster).await,
+        }
+    }
+
+    fn is_ours(&self, cluster: &Cluster) -> bool {
+        (self.settings.watch_filter.as_ref())
+            .is_none_or(|value| cluster.labels.get(WATCH_FILTER_LABEL) == Some(value))
+    }
+
+    async fn post(&self, machine: &Key, uid: &str, event: &Event<'_>) -> Result<(), k8s::Error> {
+        events::post(&self.api, (&Machine::kind(), machine, uid), event).await
+    }
+}

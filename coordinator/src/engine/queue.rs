@@ -1,0 +1,83 @@
+//! One task for each Machine that has work, so that none waits for another.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::FutureExt;
+use tokio::{sync::Notify, time::timeout};
+use tracing::Instrument;
+
+use super::Engine;
+use crate::{Lock, k8s::Key};
+
+const MIN_RETRY: Duration = Duration::from_millis(10);
+const MAX_RETRY: Duration = Duration::from_secs(5);
+
+pub struct Queue {
+    engine: Arc<Engine>,
+    tasks: Mutex<HashMap<Key, Arc<Notify>>>,
+}
+
+impl Queue {
+    pub fn new(engine: Arc<Engine>) -> Arc<Self> {
+        Arc::new(Self {
+            engine,
+            tasks: Mutex::default(),
+        })
+    }
+
+    /// Ensures a pass that begins after this call.
+    pub fn wake(self: &Arc<Self>, key: Key) {
+        let mut tasks = self.tasks.locked();
+        if let Some(woken) = tasks.get(&key) {
+            woken.notify_one();
+            return;
+        }
+        let woken = Arc::new(Notify::new());
+        tasks.insert(key.clone(), woken.clone());
+        let shutdown = self.engine.shutdown.clone();
+        tokio::spawn(shutdown.run_until_cancelled_owned(self.clone().work(key, woken)));
+    }
+
+    async fn work(self: Arc<Self>, key: Key, woken: Arc<Notify>) {
+        let mut retry = None;
+        loop {
+            let next = if let Ok(next) = self.pass(&key, retry.is_some()).await {
+                retry = None;
+                next
+            } else {
+                retry = Some(retry.map_or(MIN_RETRY, |last: Duration| (last * 2).min(MAX_RETRY)));
+                retry
+            };
+            drop(self.engine.passes.send(key.clone()));
+            if let Some(delay) = next {
+                let _ = timeout(delay, woken.notified()).await;
+                continue;
+            }
+            let mut tasks = self.tasks.locked();
+            if woken.notified().now_or_never().is_none() {
+                tasks.remove(&key);
+                return;
+            }
+        }
+    }
+
+    /// In a task of its own, so that a panic costs one pass and does not strand the Machine.
+    async fn pass(&self, key: &Key, retrying: bool) -> Result<Option<Duration>, ()> {
+        let (engine, machine) = (self.engine.clone(), key.clone());
+        let pass = async move { engine.reconcile(&machine, retrying).await }
+            .instrument(tracing::info_span!("reconcile", machine = %key));
+        let cause = match tokio_util::task::AbortOnDropHandle::new(tokio::spawn(pass)).await {
+            Ok(Ok(next)) => return Ok(next),
+            Ok(Err(error)) if error.is_stale() => return Err(()),
+            Ok(Err(error)) => error.to_string(),
+            Err(panic) => panic.to_string(),
+        };
+        tracing::warn!(machine = %key, cause, "reconcile failed");
+        self.engine.metrics.reconcile_errors.inc();
+        Err(())
+    }
+}

@@ -1,0 +1,135 @@
+//! The Kubernetes witness: VolumeAttachments, the Node's two lists, and the pods that use volumes.
+
+use std::collections::BTreeMap;
+
+use unmoor_proto::text::printable;
+
+use super::{
+    drivers::volume_marks,
+    ledger::{Ledger, add},
+};
+use crate::{
+    verdict::{Finding, Testimony, Volume},
+    workload::{
+        View,
+        objects::{Attachment, Pod, claim_key},
+    },
+};
+
+/// What Kubernetes has on one volume.
+#[derive(Default)]
+pub struct Claims<'a> {
+    attachments: Vec<&'a Attachment>,
+    /// The field of the Node's status that lists it.
+    listed_in: Option<&'static str>,
+    pub pods: Vec<&'a Pod>,
+}
+
+/// Enters every volume that Kubernetes ties to the node. The result is keyed by ledger index.
+pub fn enter<'a>(ledger: &mut Ledger<'_>, view: &'a View) -> BTreeMap<usize, Claims<'a>> {
+    let mut claims: BTreeMap<usize, Claims<'_>> = BTreeMap::new();
+    for attachment in &view.attachments {
+        let id = &attachment.source;
+        let Some(index) = ledger.entry(&id.driver, &id.handle, &id.persistent_volume) else {
+            continue;
+        };
+        let volume = &mut ledger.volumes[index];
+        volume.attaches = true;
+        add(&mut volume.attachments, [attachment.name.clone()]);
+        add(&mut volume.marks, attachment.marks.iter().cloned());
+        let by_handle = volume_marks(&volume.id.driver, &volume.id.handle, |_| None);
+        add(&mut volume.marks, by_handle);
+        let entry = claims.entry(index).or_default();
+        entry.attachments.push(attachment);
+    }
+    if let Some(node) = view.own_node() {
+        for (field, list) in [
+            ("volumesAttached", &node.volumes_attached),
+            ("volumesInUse", &node.volumes_in_use),
+        ] {
+            for (driver, handle) in list {
+                if let Some(index) = ledger.entry(driver, handle, "") {
+                    ledger.volumes[index].attaches = true;
+                    claims.entry(index).or_default().listed_in = Some(field);
+                }
+            }
+        }
+    }
+    for pod in view.pods.iter().filter(|pod| !pod.finished) {
+        let mut used = Vec::new();
+        for claim in &pod.claims {
+            for pv in ledger.catalog.indexed(&claim_key(claim)) {
+                used.extend(pv.counts.then(|| ledger.entry_for(&pv)).flatten());
+            }
+        }
+        for (driver, handle) in &pod.inline_volumes {
+            used.extend(ledger.entry(driver, handle, ""));
+        }
+        for index in used {
+            claims.entry(index).or_default().pods.push(pod);
+        }
+    }
+    claims
+}
+
+impl Claims<'_> {
+    /// Whether Kubernetes has the volume on the node, if only in a cache that may be stale.
+    pub fn any(&self) -> bool {
+        !self.attachments.is_empty() || self.listed_in.is_some()
+    }
+
+    /// `overall` is what Kubernetes could say about the machine as a whole.
+    pub fn testimony(&self, volume: &Volume, view: &View, overall: &Testimony) -> Testimony {
+        if !view.current || !self.any() {
+            return match overall.finding {
+                Finding::Clear => Testimony::new(
+                    Finding::Clear,
+                    "no VolumeAttachment, and the Node does not list it",
+                ),
+                _ => overall.clone(),
+            };
+        }
+        let driver = &volume.id.driver;
+        let Some(attachment) = self.attachments.iter().max_by_key(|a| a.attached) else {
+            let field = self.listed_in.unwrap_or_default();
+            return Testimony::new(
+                Finding::Attached,
+                format!("still listed in the Node's status.{field}"),
+            )
+            .then("if this lasts, read the logs of kubelet and kube-controller-manager");
+        };
+        let name = &attachment.name;
+        let (state, step) = match (&attachment.detach_error, attachment.deleting) {
+            (Some(error), _) => (
+                format!("failed to detach: \"{}\"", printable(error, 300)),
+                format!("fix what {driver} reports"),
+            ),
+            (None, true) if !view.others_schedulable => (
+                "is being detached".to_owned(),
+                format!(
+                    "no other Node is schedulable, so the attacher of {driver} \
+                     may have nowhere to run: add a Node"
+                ),
+            ),
+            (None, true) => (
+                "is being detached".to_owned(),
+                format!("if this lasts, check that the attacher of {driver} has a running pod"),
+            ),
+            (None, false) if attachment.attached => (
+                "is attached".to_owned(),
+                "Kubernetes detaches it once no pod uses it and kubelet has unmounted it".into(),
+            ),
+            (None, false) => (
+                "exists with attached: false".to_owned(),
+                "make sure that the disk is detached, then delete that VolumeAttachment".into(),
+            ),
+        };
+        let finding = if attachment.attached || self.listed_in.is_some() {
+            Finding::Attached
+        } else {
+            Finding::Unconfirmed
+        };
+        let detail = format!("still on the Node: VolumeAttachment {name} {state}");
+        Testimony::new(finding, detail).then(step)
+    }
+}

@@ -1,0 +1,132 @@
+//! The list of a machine's volumes, in which every witness's name for one volume meets.
+
+use std::sync::Arc;
+
+use unmoor_proto::text::printable;
+
+use super::drivers::{handle_key, volume_marks};
+use crate::{
+    verdict::{Volume, VolumeId},
+    workload::objects::PersistentVolume,
+};
+
+/// Bounds the Departure and the work that one agent can cause. Above the agent's own disk limit.
+pub const MAX_VOLUMES: usize = 1024;
+const MAX_NAME_CHARS: usize = 512;
+
+/// Look-ups in a workload cluster's PersistentVolumes and CSIDrivers.
+pub trait Catalog {
+    fn named(&self, name: &str) -> Option<Arc<PersistentVolume>>;
+    /// The volumes that have `key` among their [`PersistentVolume::keys`].
+    fn indexed(&self, key: &str) -> Vec<Arc<PersistentVolume>>;
+    /// The CSIDriver's `attachRequired`, or `None` if there is no such object.
+    fn attach_required(&self, driver: &str) -> Option<bool>;
+}
+
+pub struct Ledger<'a> {
+    pub catalog: &'a dyn Catalog,
+    pub volumes: Vec<Volume>,
+    /// A volume was left out because the list is full.
+    pub overflowed: bool,
+}
+
+impl<'a> Ledger<'a> {
+    /// Starts from the volumes already on record, in the same order.
+    pub fn new(catalog: &'a dyn Catalog, known: &[Volume]) -> Self {
+        let mut ledger = Self {
+            catalog,
+            volumes: known.to_vec(),
+            overflowed: false,
+        };
+        for volume in &mut ledger.volumes {
+            // The PV may have been created, rebound or given another reclaim policy since.
+            if let Some(pv) = resolve(catalog, &volume.id) {
+                adopt(volume, &pv);
+            }
+        }
+        ledger
+    }
+
+    /// The index of the volume known by this driver and handle, or by this PV name. Adds it if new.
+    pub fn entry(&mut self, driver: &str, handle: &str, persistent_volume: &str) -> Option<usize> {
+        let id = VolumeId {
+            claim: String::new(),
+            persistent_volume: printable(persistent_volume, MAX_NAME_CHARS),
+            driver: printable(driver, MAX_NAME_CHARS),
+            handle: printable(handle, MAX_NAME_CHARS),
+        };
+        let mut found = Volume {
+            marks: volume_marks(&id.driver, &id.handle, |_| None),
+            id,
+            ..Volume::default()
+        };
+        let pv = resolve(self.catalog, &found.id);
+        if let Some(pv) = &pv {
+            adopt(&mut found, pv);
+        }
+        if let Some(index) = (self.volumes.iter()).position(|known| same(&known.id, &found.id)) {
+            let known = &mut self.volumes[index];
+            if known.id.handle.is_empty() && !found.id.handle.is_empty() {
+                known.id.driver = found.id.driver;
+                known.id.handle = found.id.handle;
+            }
+            if known.id.persistent_volume.is_empty() {
+                known.id.persistent_volume = found.id.persistent_volume;
+            }
+            add(&mut known.marks, found.marks);
+            return Some(index);
+        }
+        if self.volumes.len() >= MAX_VOLUMES {
+            self.overflowed = true;
+            return None;
+        }
+        self.volumes.push(found);
+        Some(self.volumes.len() - 1)
+    }
+
+    pub fn entry_for(&mut self, pv: &PersistentVolume) -> Option<usize> {
+        self.entry(&pv.id.driver, &pv.id.handle, &pv.id.persistent_volume)
+    }
+}
+
+/// Adds to a sorted set.
+pub fn add(set: &mut Vec<String>, more: impl IntoIterator<Item = String>) {
+    set.extend(more);
+    set.sort();
+    set.dedup();
+}
+
+pub fn is_csi(driver: &str) -> bool {
+    !driver.is_empty() && !driver.starts_with("kubernetes.io/")
+}
+
+/// A PV's name can be given to another disk, so a CSI handle overrules it.
+fn same(a: &VolumeId, b: &VolumeId) -> bool {
+    let both_have_handles = !a.handle.is_empty() && !b.handle.is_empty();
+    if both_have_handles && a.driver == b.driver {
+        let equal = a.handle == b.handle
+            || handle_key(&a.driver, &a.handle) == handle_key(&b.driver, &b.handle);
+        if equal || is_csi(&a.driver) {
+            return equal;
+        }
+    } else if both_have_handles && is_csi(&a.driver) && is_csi(&b.driver) {
+        return false;
+    }
+    a == b || (!a.persistent_volume.is_empty() && a.persistent_volume == b.persistent_volume)
+}
+
+fn resolve(catalog: &dyn Catalog, id: &VolumeId) -> Option<Arc<PersistentVolume>> {
+    let by_handle = || {
+        let key = handle_key(&id.driver, &id.handle);
+        catalog.indexed(&key).into_iter().next()
+    };
+    (catalog.named(&id.persistent_volume))
+        .filter(|pv| same(&pv.id, id))
+        .or_else(by_handle)
+}
+
+fn adopt(volume: &mut Volume, pv: &PersistentVolume) {
+    volume.id = pv.id.clone();
+    volume.disposable = pv.disposable;
+    add(&mut volume.marks, pv.marks.iter().cloned());
+}

@@ -1,0 +1,216 @@
+//! TLS connections from agents, and the limits on callers that have not shown who they are.
+
+use std::{
+    collections::BTreeMap,
+    future::Future,
+    io,
+    pin::Pin,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpListener, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::{Instant, sleep},
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
+use tonic::transport::server::Connected;
+
+use crate::Lock;
+
+/// A connection with no authenticated stream is closed after this long.
+const MAX_ANONYMOUS_TIME: Duration = Duration::from_secs(10);
+/// When the lobby is full, a newcomer takes the place of the oldest caller, if that one has had
+/// this long. So idle connections cannot keep agents out, and a crowd of agents still gets through.
+const MIN_ANONYMOUS_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub connections: usize,
+    pub unauthenticated: usize,
+}
+
+/// Connections that have not authenticated yet, oldest first.
+type Lobby = Arc<Mutex<BTreeMap<u64, (Instant, CancellationToken)>>>;
+
+/// A connection's standing, which its requests carry as an extension.
+#[derive(Clone)]
+pub struct Ticket {
+    id: u64,
+    lobby: Lobby,
+    streams: Arc<AtomicUsize>,
+    closed: CancellationToken,
+}
+
+/// Keeps a connection open for as long as it lives.
+pub struct Admission(Arc<AtomicUsize>);
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Ticket {
+    fn issue(id: u64, lobby: &Lobby, capacity: usize) -> Option<Self> {
+        let mut waiting = lobby.locked();
+        if waiting.len() >= capacity {
+            let oldest = (waiting.first_entry())
+                .filter(|oldest| oldest.get().0.elapsed() >= MIN_ANONYMOUS_TIME)?;
+            oldest.remove().1.cancel();
+        }
+        let closed = CancellationToken::new();
+        waiting.insert(id, (Instant::now(), closed.clone()));
+        Some(Self {
+            id,
+            lobby: lobby.clone(),
+            streams: Arc::default(),
+            closed,
+        })
+    }
+
+    pub fn admit(&self) -> Admission {
+        self.lobby.locked().remove(&self.id);
+        self.streams.fetch_add(1, Ordering::Relaxed);
+        Admission(self.streams.clone())
+    }
+
+    async fn close_when_anonymous(self) {
+        while (self
+            .closed
+            .run_until_cancelled(sleep(MAX_ANONYMOUS_TIME))
+            .await)
+            .is_some()
+            && self.streams.load(Ordering::Relaxed) > 0
+        {}
+        self.closed.cancel();
+        self.lobby.locked().remove(&self.id);
+    }
+}
+
+/// Accepts connections until the returned stream is dropped. `refused` is told of each that is
+/// turned away.
+pub fn accept(
+    listener: TcpListener,
+    tls: TlsAcceptor,
+    limits: Limits,
+    refused: impl Fn() + Send + 'static,
+) -> ReceiverStream<io::Result<Connection>> {
+    let (ready, connections) = mpsc::channel(64);
+    let (lobby, slots) = (
+        Lobby::default(),
+        Arc::new(Semaphore::new(limits.connections)),
+    );
+    tokio::spawn(async move {
+        for id in 0.. {
+            let accepted = tokio::select! {
+                accepted = listener.accept() => accepted,
+                () = ready.closed() => return,
+            };
+            let socket = match accepted {
+                Ok((socket, _)) => socket,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept an agent's connection");
+                    sleep(Duration::from_millis(250)).await;
+                    continue;
+                }
+            };
+            let admitted = (slots.clone().try_acquire_owned().ok())
+                .and_then(|slot| Some((slot, Ticket::issue(id, &lobby, limits.unauthenticated)?)));
+            let Some((slot, ticket)) = admitted else {
+                refused();
+                continue;
+            };
+            tokio::spawn(ticket.clone().close_when_anonymous());
+            let (tls, ready) = (tls.clone(), ready.clone());
+            tokio::spawn(async move {
+                if let Some(connection) = handshake(socket, &tls, slot, ticket).await {
+                    drop(ready.send(Ok(connection)).await);
+                }
+            });
+        }
+    });
+    ReceiverStream::new(connections)
+}
+
+async fn handshake(
+    socket: TcpStream,
+    tls: &TlsAcceptor,
+    slot: OwnedSemaphorePermit,
+    ticket: Ticket,
+) -> Option<Connection> {
+    let guard = ticket.closed.clone().drop_guard();
+    socket.set_nodelay(true).ok()?;
+    let stream = ticket
+        .closed
+        .run_until_cancelled(tls.accept(socket))
+        .await?;
+    Some(Connection {
+        stream: (stream.inspect_err(|error| tracing::debug!(%error, "TLS handshake failed")))
+            .ok()?,
+        closed: Box::pin(ticket.closed.clone().cancelled_owned()),
+        ticket,
+        _held: (slot, guard),
+    })
+}
+
+/// A TLS stream that fails once its ticket is withdrawn.
+pub struct Connection {
+    stream: TlsStream<TcpStream>,
+    ticket: Ticket,
+    closed: Pin<Box<WaitForCancellationFutureOwned>>,
+    _held: (OwnedSemaphorePermit, DropGuard),
+}
+
+impl Connection {
+    fn open(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut TlsStream<TcpStream>>> {
+        match self.closed.as_mut().poll(cx) {
+            Poll::Ready(()) => Err(io::ErrorKind::ConnectionAborted.into()),
+            Poll::Pending => Ok(Pin::new(&mut self.stream)),
+        }
+    }
+}
+
+impl Connected for Connection {
+    type ConnectInfo = Ticket;
+
+    fn connect_info(&self) -> Ticket {
+        self.ticket.clone()
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.open(cx)?.poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.open(cx)?.poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.open(cx)?.poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.open(cx)?.poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,177 @@
+//! The guest witness's side of the wire: agents' streams, and the latest word from each.
+//!
+//! `listener` accepts connections, `auth` learns which node is calling, `session` runs the stream,
+//! and [`Agents`] is where a reconcile finds the result.
+
+mod auth;
+pub mod listener;
+mod service;
+mod session;
+pub mod tls;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+use unmoor_proto::v1::Snapshot;
+
+pub use service::Reports;
+pub use session::Session;
+
+use crate::{
+    Lock,
+    capi::Machine,
+    engine::{Wake, Waker},
+    k8s::Key,
+    verdict::Testimony,
+    workload::{Tenant, differ},
+};
+
+/// An agent retries at least every 5 s, so a gap shorter than this says nothing about its node.
+const RECONNECT_WINDOW: Duration = Duration::from_secs(6);
+/// A reconnect or a rolling update overlaps two. Past the limit the oldest goes.
+const MAX_STREAMS_PER_NODE: usize = 3;
+
+/// Who is speaking. Never taken from the agent's own messages.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Speaker {
+    pub node: String,
+    pub node_uid: String,
+}
+
+/// The agents of one workload cluster, by node name.
+pub struct Agents {
+    cluster: Key,
+    sessions: Mutex<HashMap<String, Vec<Arc<Session>>>>,
+    since: Instant,
+    changed: Notify,
+    waker: Waker,
+}
+
+impl Agents {
+    pub fn new(cluster: Key, waker: Waker) -> Self {
+        Self {
+            cluster,
+            sessions: Mutex::default(),
+            since: Instant::now(),
+            changed: Notify::new(),
+            waker,
+        }
+    }
+
+    fn add(&self, session: Arc<Session>) {
+        let mut sessions = self.sessions.locked();
+        let of_node = sessions.entry(session.speaker.node.clone()).or_default();
+        of_node.retain(|old| !old.ended.is_cancelled());
+        if of_node.len() >= MAX_STREAMS_PER_NODE {
+            of_node.remove(0).ended.cancel();
+        }
+        of_node.push(session);
+    }
+
+    fn remove(&self, session: &Arc<Session>) {
+        let node = &session.speaker.node;
+        let mut sessions = self.sessions.locked();
+        let of_node = sessions.entry(node.clone()).or_default();
+        of_node.retain(|other| !Arc::ptr_eq(other, session));
+        if of_node.is_empty() {
+            sessions.remove(node);
+        }
+        drop(sessions);
+        self.announce(node);
+    }
+
+    fn announce(&self, node: &str) {
+        self.changed.notify_waiters();
+        (self.waker).wake(Wake::Node(self.cluster.clone(), node.to_owned()));
+    }
+
+    fn of_node(&self, node: &str) -> Vec<Arc<Session>> {
+        (self.sessions.locked().get(node).cloned()).unwrap_or_default()
+    }
+
+    pub fn is_connected(&self, node: &str) -> bool {
+        (self.of_node(node).iter()).any(|session| session.snapshot().is_some())
+    }
+
+    /// Waits while this node's agent is probably just about to come back: soon after the
+    /// coordinator began to listen, and soon after its last stream ended.
+    pub async fn reconnected(&self, node: &str) {
+        let give_up = Instant::now() + RECONNECT_WINDOW;
+        loop {
+            let changed = self.changed.notified();
+            if self.is_connected(node) {
+                return;
+            }
+            let deadline = if self.of_node(node).is_empty() {
+                self.since + RECONNECT_WINDOW
+            } else {
+                give_up
+            };
+            if timeout_at(deadline, changed).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// The newest stream that speaks for this very machine, and its latest snapshot.
+    pub fn witness(
+        &self,
+        machine: &Machine,
+        node: &str,
+        tenant: &Tenant,
+    ) -> Result<(Arc<Session>, Arc<Snapshot>), Testimony> {
+        let mut silence = match tenant {
+            Tenant::Own(own) if own.windows => Testimony::unknown("a Windows node has no agent"),
+            _ => Testimony::unknown(format!("no agent is connected from Node {node}"))
+                .then("check the unmoor-agent pod on that Node"),
+        };
+        for session in self.of_node(node).into_iter().rev() {
+            let Some(snapshot) = session.snapshot() else {
+                continue;
+            };
+            match speaks_for(&session.speaker, &snapshot, machine, tenant) {
+                Ok(()) => return Ok((session, snapshot)),
+                Err(mismatch) => silence = mismatch,
+            }
+        }
+        Err(silence)
+    }
+}
+
+/// Whether a snapshot from this speaker is about this Machine's VM, in its present boot.
+pub fn speaks_for(
+    speaker: &Speaker,
+    snapshot: &Snapshot,
+    machine: &Machine,
+    tenant: &Tenant,
+) -> Result<(), Testimony> {
+    let own = match tenant {
+        Tenant::Own(node) => Some(node),
+        _ => None,
+    };
+    let pin = machine.identity.as_ref();
+    let node_uid = (own.map(|node| &node.uid)).or(pin.map(|pin| &pin.node_uid));
+    let system_uuid = (pin.map(|pin| &pin.system_uuid))
+        .or(own.map(|node| &node.system_uuid))
+        .filter(|uuid| !uuid.is_empty());
+    let mismatch = if node_uid != Some(&speaker.node_uid) {
+        "belongs to another Node object of that name"
+    } else if system_uuid.is_some_and(|uuid| !uuid.eq_ignore_ascii_case(&snapshot.system_uuid)) {
+        "reports another system UUID than this Machine's"
+    } else if own.is_some_and(|node| differ(&node.boot_id, &snapshot.boot_id)) {
+        "reports another boot ID than the Node's"
+    } else {
+        return Ok(());
+    };
+    let node = &speaker.node;
+    Err(Testimony::unknown(format!(
+        "the agent on {node} {mismatch}"
+    )))
+}

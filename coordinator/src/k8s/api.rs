@@ -1,0 +1,297 @@
+//! One-off requests, each with a deadline, and a bound on how many run at once.
+
+use std::{
+    collections::HashMap,
+    future::Future,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use kube::{
+    api::{
+        ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
+        Preconditions,
+    },
+    core::GroupVersionKind,
+};
+use serde_json::Value;
+use tokio::{sync::Semaphore, time::timeout};
+use unmoor_proto::text::printable;
+
+use super::Key;
+use crate::{Lock, names::MANAGER, one_line};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(20);
+/// The client speaks HTTP/1.1, so each of these is a connection.
+const MAX_IN_FLIGHT: usize = 32;
+const READ_RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
+
+/// A kind of object, and where it is served.
+#[derive(Clone, Debug)]
+pub struct Kind(ApiResource);
+
+impl Kind {
+    pub fn new(api_version: &str, kind: &str, plural: &str) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let gvk = GroupVersionKind::gvk(group, version, kind);
+        Self(ApiResource::from_gvk_with_plural(&gvk, plural))
+    }
+
+    pub fn plural(&self) -> &str {
+        &self.0.plural
+    }
+
+    /// Adds `apiVersion` and `kind` to a body.
+    pub fn stamp(&self, mut body: Value) -> Value {
+        body["apiVersion"] = self.0.api_version.as_str().into();
+        body["kind"] = self.0.kind.as_str().into();
+        body
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {verb} {target}: {cause}")]
+pub struct Error {
+    verb: &'static str,
+    target: String,
+    cause: String,
+    /// The HTTP status, or 0 if the server gave none.
+    pub code: u16,
+    /// A 404 that names the object. A proxy's 404, or that for an unserved version, does not.
+    object_missing: bool,
+}
+
+impl Error {
+    pub(super) fn new(verb: &'static str, target: String, error: &kube::Error) -> Self {
+        let (code, cause, object_missing) = match error {
+            kube::Error::Api(status) => (
+                status.code,
+                format!("{} (HTTP {})", status.message.trim(), status.code),
+                status.code == 404 && (status.details.as_ref()).is_some_and(|d| !d.name.is_empty()),
+            ),
+            other => (0, root_cause(other), false),
+        };
+        Self {
+            cause: printable(&cause, 400),
+            code,
+            object_missing,
+            ..Self::other(verb, target, "")
+        }
+    }
+
+    pub fn other(verb: &'static str, target: String, cause: &str) -> Self {
+        Self {
+            verb,
+            target,
+            cause: cause.to_owned(),
+            code: 0,
+            object_missing: false,
+        }
+    }
+
+    /// The object changed, appeared or went away since it was read. Read it and decide again.
+    pub fn is_stale(&self) -> bool {
+        self.code == 409 || self.object_missing
+    }
+
+    /// The server understood and said no, so trying again will not help.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code, 400 | 403 | 404 | 405 | 413 | 422)
+    }
+
+    fn is_transient(&self) -> bool {
+        matches!(self.code, 0 | 429 | 500..)
+    }
+}
+
+/// The innermost cause. The layers above it say only that a service failed.
+fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    one_line(error)
+}
+
+/// A client for one API server.
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    permits: Arc<Semaphore>,
+    discovered: Arc<Mutex<HashMap<(String, String), Kind>>>,
+}
+
+impl Api {
+    pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
+        // The client's own retries can land a write minutes after it was decided.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        Ok(Self {
+            client: config.try_into()?,
+            permits: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+            discovered: Arc::default(),
+        })
+    }
+
+    /// A client on the same connections whose requests do not queue behind this one's.
+    #[must_use]
+    pub fn with_own_queue(&self, in_flight: usize) -> Self {
+        Self {
+            permits: Arc::new(Semaphore::new(in_flight)),
+            ..self.clone()
+        }
+    }
+
+    /// An empty namespace means all of them, or none for a cluster-scoped kind.
+    pub(super) fn at(&self, kind: &Kind, namespace: &str) -> kube::Api<DynamicObject> {
+        match namespace {
+            "" => kube::Api::all_with(self.client.clone(), &kind.0),
+            _ => kube::Api::namespaced_with(self.client.clone(), namespace, &kind.0),
+        }
+    }
+
+    async fn send<T>(
+        &self,
+        verb: &'static str,
+        target: String,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
+        let Ok(_permit) = timeout(QUEUE_TIMEOUT, self.permits.acquire()).await else {
+            return Err(Error::other(verb, target, "too many requests are waiting"));
+        };
+        match timeout(REQUEST_TIMEOUT, Box::pin(request)).await {
+            Ok(result) => result.map_err(|error| Error::new(verb, target, &error)),
+            Err(_) => Err(Error {
+                code: 408,
+                ..Error::other(verb, target, "the API server did not answer in time")
+            }),
+        }
+    }
+
+    async fn read<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        verb: &'static str,
+        target: String,
+        request: impl Fn() -> F,
+    ) -> Result<T, Error> {
+        for pause in READ_RETRIES {
+            match self.send(verb, target.clone(), request()).await {
+                Err(error) if error.is_transient() => tokio::time::sleep(pause).await,
+                result => return result,
+            }
+        }
+        self.send(verb, target, request()).await
+    }
+
+    /// A live read. `None` only if the server says that this very object does not exist.
+    pub async fn get(&self, kind: &Kind, key: &Key) -> Result<Option<DynamicObject>, Error> {
+        let api = self.at(kind, &key.namespace);
+        match (self.read("get", target(kind, key), || api.get(&key.name))).await {
+            Err(error) if error.object_missing => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Like `get`, for a reference that names no version.
+    pub async fn get_by_group(
+        &self,
+        group: &str,
+        kind: &str,
+        key: &Key,
+    ) -> Result<Option<DynamicObject>, Error> {
+        let id = (group.to_owned(), kind.to_owned());
+        let known = self.discovered.locked().get(&id).cloned();
+        if let Some(known) = known {
+            match self.get(&known, key).await {
+                // An upgrade may have withdrawn that version.
+                Err(error) if error.code == 404 => {}
+                result => return result,
+            }
+        }
+        let discover = || kube::discovery::group(&self.client, group);
+        let found = self.read("discover", group.to_owned(), discover).await?;
+        let (resource, _) = (found.resources_by_stability().into_iter())
+            .find(|(resource, _)| resource.kind == kind)
+            .ok_or_else(|| Error::other("discover", format!("{kind}.{group}"), "no such kind"))?;
+        let found = Kind(resource);
+        self.discovered.locked().insert(id, found.clone());
+        self.get(&found, key).await
+    }
+
+    pub async fn list(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        params: &ListParams,
+    ) -> Result<Vec<DynamicObject>, Error> {
+        let api = self.at(kind, namespace);
+        let list = self.read("list", kind.plural().to_owned(), || api.list(params));
+        Ok(list.await?.items)
+    }
+
+    pub async fn create(&self, kind: &Kind, body: Value) -> Result<DynamicObject, Error> {
+        let (key, object, params) = whole(kind, body)?;
+        let api = self.at(kind, &key.namespace);
+        (self.send("create", target(kind, &key), api.create(&params, &object))).await
+    }
+
+    /// Succeeds only if the body's `resourceVersion` is still current.
+    pub async fn replace(&self, kind: &Kind, body: Value) -> Result<DynamicObject, Error> {
+        let (key, object, params) = whole(kind, body)?;
+        let api = self.at(kind, &key.namespace);
+        let request = api.replace(&key.name, &params, &object);
+        self.send("update", target(kind, &key), request).await
+    }
+
+    pub async fn merge(&self, kind: &Kind, key: &Key, body: Value) -> Result<DynamicObject, Error> {
+        let (api, patch) = (self.at(kind, &key.namespace), Patch::Merge(body));
+        let params = PatchParams {
+            field_manager: Some(MANAGER.to_owned()),
+            ..PatchParams::default()
+        };
+        let request = api.patch(&key.name, &params, &patch);
+        self.send("patch", target(kind, key), request).await
+    }
+
+    /// Server-side apply on the status subresource.
+    pub async fn apply_status(
+        &self,
+        kind: &Kind,
+        key: &Key,
+        body: Value,
+    ) -> Result<DynamicObject, Error> {
+        let (api, patch) = (
+            self.at(kind, &key.namespace),
+            Patch::Apply(kind.stamp(body)),
+        );
+        let params = PatchParams::apply(MANAGER).force();
+        let request = api.patch_status(&key.name, &params, &patch);
+        (self.send("patch the status of", target(kind, key), request)).await
+    }
+
+    pub async fn delete(&self, kind: &Kind, key: &Key, uid: Option<String>) -> Result<(), Error> {
+        let api = self.at(kind, &key.namespace);
+        let params = DeleteParams::default().preconditions(Preconditions {
+            uid,
+            resource_version: None,
+        });
+        match (self.send("delete", target(kind, key), api.delete(&key.name, &params))).await {
+            Err(error) if !error.is_stale() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn target(kind: &Kind, key: &Key) -> String {
+    format!("{} {key}", kind.0.kind).trim_end().to_owned()
+}
+
+fn whole(kind: &Kind, body: Value) -> Result<(Key, DynamicObject, PostParams), Error> {
+    let object: DynamicObject = serde_json::from_value(kind.stamp(body))
+        .map_err(|error| Error::other("encode", kind.0.kind.clone(), &error.to_string()))?;
+    let params = PostParams {
+        dry_run: false,
+        field_manager: Some(MANAGER.to_owned()),
+    };
+    Ok((Key::of(&object), object, params))
+}

@@ -1,0 +1,57 @@
+//! Events that are posted exactly once, however often the step that posts them is repeated.
+
+use serde_json::{Value, json};
+
+use super::{Api, Error, Key, Kind};
+use crate::{names::MANAGER, sha256_hex, time::Time};
+
+/// The API server's limit.
+const MAX_NOTE_BYTES: usize = 1024;
+
+pub struct Event<'a> {
+    pub warning: bool,
+    pub action: &'a str,
+    pub reason: &'a str,
+    pub note: &'a str,
+}
+
+/// Posts an Event about an object, unless it already has one with this action and reason.
+///
+/// A refusal is only logged: a namespace that is being deleted takes no Events, and that must not
+/// stop its Machines from going.
+pub async fn post(
+    api: &Api,
+    (kind, key, uid): (&Kind, &Key, &str),
+    event: &Event<'_>,
+) -> Result<(), Error> {
+    let id = sha256_hex(&format!("{uid}/{}/{}", event.action, event.reason));
+    let regarding: Value = json!({ "namespace": key.namespace, "name": key.name, "uid": uid });
+    let body = json!({
+        "metadata": { "namespace": key.namespace, "name": format!("unmoor.{}", &id[..24]) },
+        "regarding": kind.stamp(regarding),
+        "type": if event.warning { "Warning" } else { "Normal" },
+        "action": event.action,
+        "reason": event.reason,
+        "note": cut(event.note),
+        "eventTime": Time::now().with_micros(),
+        "reportingController": format!("unmoor.dev/{MANAGER}"),
+        "reportingInstance": MANAGER,
+    });
+    let events = Kind::new("events.k8s.io/v1", "Event", "events");
+    match api.create(&events, body).await {
+        Err(error) if error.is_refusal() => {
+            tracing::warn!(%error, object = %key, note = event.note, "Event refused");
+            Ok(())
+        }
+        Err(error) if !error.is_stale() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn cut(note: &str) -> String {
+    if note.len() <= MAX_NOTE_BYTES {
+        return note.to_owned();
+    }
+    let end = note.floor_char_boundary(MAX_NOTE_BYTES - '…'.len_utf8());
+    format!("{}…", &note[..end])
+}

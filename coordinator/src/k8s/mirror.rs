@@ -1,0 +1,222 @@
+//! An indexed copy of one kind of object, kept current by a watch.
+//!
+//! A mirror finds objects and wakes reconciles. It proves nothing: a dead watch looks like a quiet
+//! one, so whatever a release rests on is read live.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::StreamExt;
+use kube::{
+    api::DynamicObject,
+    runtime::watcher::{self, Event, watcher},
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{Api, Error, Key, Kind};
+use crate::Lock;
+
+/// The server ends each watch after this long, so a black-holed one is noticed soon after.
+const WATCH_SECONDS: u32 = 60;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
+const MIN_RETRY: Duration = Duration::from_millis(200);
+const MAX_RETRY: Duration = Duration::from_secs(5);
+
+/// The part of an object that Unmoor keeps.
+pub trait Mirrored: PartialEq + Send + Sync + 'static {
+    fn kind() -> Kind;
+    fn from_object(object: &DynamicObject) -> Self;
+    /// Keys under which [`Mirror::indexed`] finds it.
+    fn keys(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// Which objects to mirror.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    /// Empty for all.
+    pub namespace: String,
+    pub labels: Option<String>,
+    /// How often to list afresh, which repairs whatever a watch has lost.
+    pub resync: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// The first list has neither finished nor failed.
+    Starting,
+    Synced,
+    Failing(String),
+}
+
+struct Table<T> {
+    objects: HashMap<Key, Arc<T>>,
+    index: HashMap<String, BTreeSet<Key>>,
+}
+
+pub struct Mirror<T> {
+    table: Mutex<Table<T>>,
+    health: watch::Sender<Health>,
+}
+
+impl<T> Default for Mirror<T> {
+    fn default() -> Self {
+        Self {
+            table: Mutex::new(Table {
+                objects: HashMap::new(),
+                index: HashMap::new(),
+            }),
+            health: watch::Sender::new(Health::Starting),
+        }
+    }
+}
+
+impl<T: Mirrored> Mirror<T> {
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        self.table.locked().objects.get(key).cloned()
+    }
+
+    /// Sorted by namespace and name.
+    pub fn indexed(&self, index_key: &str) -> Vec<Arc<T>> {
+        self.first_indexed(index_key, usize::MAX)
+    }
+
+    pub fn first_indexed(&self, index_key: &str, limit: usize) -> Vec<Arc<T>> {
+        let table = self.table.locked();
+        (table.index.get(index_key).into_iter().flatten())
+            .take(limit)
+            .filter_map(|key| table.objects.get(key).cloned())
+            .collect()
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.table.locked().objects.values().cloned().collect()
+    }
+
+    pub fn health(&self) -> watch::Receiver<Health> {
+        self.health.subscribe()
+    }
+
+    /// Watches for ever. `changed` gets the old and the new value of each object that changes.
+    /// Dropping the future keeps the contents, so a new client can take over.
+    pub async fn run(&self, api: &Api, scope: &Scope, changed: impl Fn(&T)) {
+        let mut retry = MIN_RETRY;
+        loop {
+            let began = Instant::now();
+            let Err(error) = self.follow(api, scope, &changed).await else {
+                continue;
+            };
+            let failing = Health::Failing(error.to_string());
+            if self.set_health(failing) {
+                tracing::warn!(%error, "watch failed");
+            }
+            if began.elapsed() > PAGE_TIMEOUT * 2 {
+                retry = MIN_RETRY;
+            }
+            sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            retry = (retry * 2).min(MAX_RETRY);
+        }
+    }
+
+    /// Lists, then watches until the next resync is due. After any error it starts over, since
+    /// only a finished list shows that the watch has recovered.
+    async fn follow(&self, api: &Api, scope: &Scope, changed: &impl Fn(&T)) -> Result<(), Error> {
+        let kind = T::kind();
+        let mut config = watcher::Config::default().timeout(WATCH_SECONDS);
+        config.label_selector.clone_from(&scope.labels);
+        let mut events = watcher(api.at(&kind, &scope.namespace), config).boxed();
+        let mut listed = HashMap::new();
+        let mut resync_at = None;
+        loop {
+            let deadline = resync_at.unwrap_or_else(|| Instant::now() + PAGE_TIMEOUT);
+            let event = match timeout_at(deadline, events.next()).await {
+                Ok(Some(Ok(event))) => event,
+                // The server no longer has the history. That is routine.
+                Ok(Some(Err(watcher::Error::WatchError(status)))) if status.code == 410 => {
+                    return Ok(());
+                }
+                Ok(Some(Err(error))) => return Err(watch_error(&kind, error)),
+                _ if resync_at.is_some() => return Ok(()),
+                _ => return Err(Error::other("list", kind.plural().into(), "no answer")),
+            };
+            match event {
+                Event::Init => listed.clear(),
+                Event::InitApply(object) => {
+                    listed.insert(Key::of(&object), T::from_object(&object));
+                }
+                Event::InitDone => {
+                    self.replace_all(std::mem::take(&mut listed), changed);
+                    resync_at =
+                        Some(Instant::now() + scope.resync.mul_f64(1.0 + fastrand::f64() / 4.0));
+                    self.set_health(Health::Synced);
+                }
+                Event::Apply(object) => {
+                    self.put(&Key::of(&object), Some(T::from_object(&object)), changed);
+                }
+                Event::Delete(object) => self.put(&Key::of(&object), None, changed),
+            }
+        }
+    }
+
+    fn set_health(&self, health: Health) -> bool {
+        self.health
+            .send_if_modified(|old| std::mem::replace(old, health) != *old)
+    }
+
+    /// Objects that vanished between two lists get no delete event of their own.
+    fn replace_all(&self, listed: HashMap<Key, T>, changed: &impl Fn(&T)) {
+        let vanished: Vec<Key> = (self.table.locked().objects.keys())
+            .filter(|key| !listed.contains_key(key))
+            .cloned()
+            .collect();
+        for (key, value) in listed {
+            self.put(&key, Some(value), changed);
+        }
+        for key in vanished {
+            self.put(&key, None, changed);
+        }
+    }
+
+    fn put(&self, key: &Key, value: Option<T>, changed: &impl Fn(&T)) {
+        let mut table = self.table.locked();
+        if table.objects.get(key).map(Arc::as_ref) == value.as_ref() {
+            return;
+        }
+        let old = table.objects.remove(key);
+        for index_key in old.iter().flat_map(|old| old.keys()) {
+            let keys = table.index.entry(index_key.clone()).or_default();
+            keys.remove(key);
+            if keys.is_empty() {
+                table.index.remove(&index_key);
+            }
+        }
+        let new = value.map(Arc::new);
+        if let Some(new) = &new {
+            for index_key in new.keys() {
+                let keys = table.index.entry(index_key).or_default();
+                keys.insert(key.clone());
+            }
+            table.objects.insert(key.clone(), new.clone());
+        }
+        drop(table);
+        old.iter().chain(&new).for_each(|value| changed(value));
+    }
+}
+
+fn watch_error(kind: &Kind, error: watcher::Error) -> Error {
+    let target = kind.plural().to_owned();
+    match error {
+        watcher::Error::InitialListFailed(error) => Error::new("list", target, &error),
+        watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error) => {
+            Error::new("watch", target, &error)
+        }
+        other => Error::other("watch", target, &other.to_string()),
+    }
+}

@@ -1,0 +1,70 @@
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+};
+
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use unmoor_coordinator::{LogFormat, Options};
+
+/// Keeps a Cluster API Machine alive until its volumes have really left it.
+#[derive(Parser)]
+#[command(name = "unmoor-coordinator", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Protect the Machines of opted-in Clusters
+    Run(Box<Options>),
+    /// Print the CRDs
+    Crd,
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Run(options) => run(*options),
+        Command::Crd => print_crd(),
+    };
+    if let Err(error) = &result {
+        eprintln!("unmoor-coordinator: {error}");
+    }
+    ExitCode::from(u8::from(result.is_err()))
+}
+
+fn print_crd() -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(unmoor_coordinator::crd_yaml()?.as_bytes())?)
+}
+
+#[tokio::main]
+async fn run(options: Options) -> anyhow::Result<()> {
+    // Libraries log request and response bodies, which can hold credentials.
+    let ours = Targets::new()
+        .with_target("unmoor_coordinator", options.log_level)
+        .with_default(LevelFilter::OFF);
+    let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let logs = match options.log_format {
+        LogFormat::Json => logs
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .boxed(),
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).boxed(),
+    };
+    tracing_subscriber::registry().with(logs).with(ours).init();
+
+    let shutdown = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            shutdown.cancel();
+        });
+    }
+    Ok(Box::pin(unmoor_coordinator::run(options, shutdown)).await?)
+}

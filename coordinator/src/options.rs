@@ -1,0 +1,160 @@
+//! The flags of `unmoor-coordinator run`.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use clap::{Args, ValueEnum};
+
+use crate::{evidence::drivers::RiskList, k8s::Key};
+
+#[derive(Args, Debug)]
+pub struct Options {
+    /// The management cluster's kubeconfig [default: $KUBECONFIG, the pod's ServiceAccount, or
+    /// ~/.kube/config]
+    #[arg(long, env = "UNMOOR_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Accept agents that dial this address, over TLS
+    #[arg(long, env = "UNMOOR_LISTEN", value_name = "ADDR", value_parser = address, requires_all = ["tls_cert", "tls_key"])]
+    pub listen: Option<SocketAddr>,
+    /// The certificate chain for --listen, in PEM form. Reread when it changes
+    #[arg(
+        long,
+        env = "UNMOOR_TLS_CERT",
+        value_name = "FILE",
+        requires = "listen"
+    )]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "UNMOOR_TLS_KEY", value_name = "FILE", requires = "listen")]
+    pub tls_key: Option<PathBuf>,
+    /// Serve the query API, in plain text, on this loopback address
+    #[arg(long, env = "UNMOOR_QUERY_LISTEN", value_name = "ADDR", value_parser = loopback)]
+    pub query_listen: Option<SocketAddr>,
+    /// Serve /metrics, /healthz and /readyz on this address
+    #[arg(long, env = "UNMOOR_METRICS_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub metrics_listen: Option<SocketAddr>,
+    /// The most connections to accept on --listen
+    #[arg(long, env = "UNMOOR_MAX_CONNECTIONS", value_name = "N", default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_connections: u32,
+    /// The most of those that have not yet authenticated
+    #[arg(long, env = "UNMOOR_MAX_UNAUTHENTICATED", value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_unauthenticated: u32,
+    /// Decide only while holding a Lease, so that several replicas can run
+    #[arg(long, env = "UNMOOR_LEADER_ELECT")]
+    pub leader_elect: bool,
+    /// The Lease for --leader-elect. Coordinators that share a fleet each need their own
+    #[arg(long, env = "UNMOOR_LEASE", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-coordinator", value_parser = key)]
+    pub lease: Key,
+    #[command(flatten)]
+    pub settings: Settings,
+    /// How to write logs, which go to standard error
+    #[arg(long, env = "UNMOOR_LOG_FORMAT", value_enum, default_value_t = LogFormat::Json)]
+    pub log_format: LogFormat,
+    /// The least severe messages to log: error, warn, info or debug
+    #[arg(
+        long,
+        env = "UNMOOR_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum LogFormat {
+    Json,
+    Text,
+}
+
+/// The flags that bear on decisions.
+#[derive(Args, Clone, Debug)]
+pub struct Settings {
+    /// Release after this long if only leftovers or unknown witnesses stand in the way
+    #[arg(long, env = "UNMOOR_DOUBT_TIMEOUT", value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
+    pub doubt_timeout: Duration,
+    /// Release after this long at the hook, unless data is at risk [default: never]
+    #[arg(long, env = "UNMOOR_HOLD_TIMEOUT", value_name = "DURATION", value_parser = positive)]
+    pub hold_timeout: Option<Duration>,
+    /// After starting, wait this long for silent witnesses before acting on an expired clock
+    /// [default: the doubt timeout, but from 10s to 30s]
+    #[arg(long, env = "UNMOOR_RECONNECT_GRACE", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    reconnect_grace: Option<Duration>,
+    /// More CSI drivers whose volumes are destroyed with the VM
+    #[arg(long, env = "UNMOOR_AT_RISK_DRIVERS", value_name = "DRIVER,...", value_delimiter = ',', value_parser = driver)]
+    at_risk_drivers: Vec<String>,
+    /// Drivers to take off that list
+    #[arg(long, env = "UNMOOR_NOT_AT_RISK_DRIVERS", value_name = "DRIVER,...", value_delimiter = ',', value_parser = driver)]
+    not_at_risk_drivers: Vec<String>,
+    /// Watch only this namespace [default: all]
+    #[arg(long, env = "UNMOOR_NAMESPACE")]
+    pub namespace: Option<String>,
+    /// Watch only Clusters and Machines labelled cluster.x-k8s.io/watch-filter=VALUE
+    #[arg(long, env = "UNMOOR_WATCH_FILTER", value_name = "VALUE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub watch_filter: Option<String>,
+    /// The only ServiceAccount whose pods may report
+    #[arg(long, env = "UNMOOR_AGENT_SERVICE_ACCOUNT", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-agent", value_parser = key)]
+    pub agent_service_account: Key,
+    /// Keep a Departure this long after its Machine has gone
+    #[arg(long, env = "UNMOOR_DEPARTURE_RETENTION", value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
+    pub departure_retention: Duration,
+    /// List everything afresh this often, in case a watch has lost an event
+    #[arg(long, env = "UNMOOR_RESYNC_INTERVAL", value_name = "DURATION", default_value = "10m", value_parser = positive)]
+    pub resync_interval: Duration,
+}
+
+impl Settings {
+    pub fn reconnect_grace(&self) -> Duration {
+        let usual = (self.doubt_timeout).clamp(Duration::from_secs(10), Duration::from_secs(30));
+        self.reconnect_grace.unwrap_or(usual)
+    }
+
+    pub fn risks(&self) -> RiskList {
+        RiskList {
+            added: self.at_risk_drivers.clone(),
+            removed: self.not_at_risk_drivers.clone(),
+        }
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let full = match text.rsplit_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
+    (full.parse()).map_err(|_| "expected IP:PORT, such as 127.0.0.1:9090".into())
+}
+
+fn loopback(text: &str) -> Result<SocketAddr, String> {
+    Some(address(text)?)
+        .filter(|address| address.ip().is_loopback())
+        .ok_or_else(|| "the query API has no authentication, so it must be on loopback".into())
+}
+
+fn key(text: &str) -> Result<Key, String> {
+    match text.split('/').collect::<Vec<_>>()[..] {
+        [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
+            Ok(Key::new(namespace, name))
+        }
+        _ => Err("expected NAMESPACE/NAME".into()),
+    }
+}
+
+/// Zero means "no limit" to Cluster API and "at once" to others, so it is not guessed at.
+fn positive(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration.is_zero() => Err("it must be above zero, or left out".into()),
+        Ok(duration) if duration > Duration::from_hours(24 * 365) => {
+            Err("it must be at most a year".into())
+        }
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+fn driver(text: &str) -> Result<String, String> {
+    match text.trim() {
+        name if name.is_empty() || name.contains(char::is_whitespace) => {
+            Err("expected driver names separated by commas".into())
+        }
+        name => Ok(name.to_owned()),
+    }
+}

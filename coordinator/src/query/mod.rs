@@ -1,0 +1,180 @@
+//! `QueryService`: what the coordinator knows, for `grpcurl` and other programs.
+
+mod wire;
+
+use std::{collections::HashMap, sync::Arc};
+
+use tokio::sync::{broadcast::error::RecvError, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+use unmoor_proto::{
+    text::printable,
+    v1::{self, query_service_server::QueryService},
+};
+
+use crate::{capi::Mode, engine::Engine, k8s::Key};
+
+#[derive(Clone)]
+pub struct Queries(pub Arc<Engine>);
+
+struct Filter {
+    namespace: String,
+    cluster: String,
+    deleting_only: bool,
+}
+
+impl Filter {
+    fn admits(&self, machine: &v1::Machine) -> bool {
+        (self.namespace.is_empty() || self.namespace == machine.namespace)
+            && (self.cluster.is_empty() || self.cluster == machine.cluster)
+            && !(self.deleting_only && machine.phase() == v1::Phase::Running)
+    }
+}
+
+impl Queries {
+    fn ready(&self) -> Result<(), Status> {
+        self.0.serving().map_err(Status::unavailable)
+    }
+
+    /// A Machine of an opted-in Cluster.
+    async fn present(&self, key: &Key, with_pods: bool) -> Option<v1::Machine> {
+        let engine = &self.0;
+        let machine = engine.machines.get(key)?;
+        let mode = engine.clusters.get(&machine.cluster)?.mode;
+        if mode == Mode::Off {
+            return None;
+        }
+        let record = (engine.departures.known(key).into_iter())
+            .find(|record| record.spec.machine_uid == machine.uid);
+        let mut answer = match record {
+            Some(record) => wire::departing(&record),
+            None => wire::unrecorded(&machine, engine.survey(&machine, with_pods).await),
+        };
+        answer.mode = mode.as_str().into();
+        answer.hooked = machine.hook.is_some();
+        answer.agent_connected = (engine.workloads.get(&machine.cluster))
+            .is_some_and(|workload| workload.agents.is_connected(&answer.node));
+        Some(answer)
+    }
+
+    fn keys(&self, filter: &Filter) -> Vec<Key> {
+        let mut keys: Vec<Key> = (self.0.machines.all().iter())
+            .filter(|m| filter.namespace.is_empty() || filter.namespace == m.key.namespace)
+            .map(|machine| machine.key.clone())
+            .collect();
+        keys.sort();
+        keys
+    }
+
+    async fn follow(
+        &self,
+        filter: Filter,
+        out: &mpsc::Sender<Result<v1::WatchMachinesResponse, Status>>,
+    ) {
+        let mut passes = self.0.passes.subscribe();
+        let mut sent: HashMap<Key, v1::Machine> = HashMap::new();
+        let mut keys = self.keys(&filter);
+        loop {
+            for key in keys {
+                let now = self.present(&key, false).await.filter(|m| filter.admits(m));
+                let machine = match (now, sent.remove(&key)) {
+                    (Some(now), before) => {
+                        sent.insert(key, now.clone());
+                        Some(now).filter(|now| before.as_ref() != Some(now))
+                    }
+                    (None, before) => before.map(|before| self.farewell(&key, before)),
+                };
+                if machine.is_some() {
+                    drop(out.send(Ok(v1::WatchMachinesResponse { machine })).await);
+                }
+            }
+            keys = match passes.recv().await {
+                Ok(key) => vec![key],
+                Err(RecvError::Lagged(_)) => {
+                    (self.keys(&filter).into_iter().chain(sent.keys().cloned())).collect()
+                }
+                Err(RecvError::Closed) => return,
+            };
+        }
+    }
+
+    /// The last word on a Machine that has gone. A quick end may have come between two updates.
+    fn farewell(&self, key: &Key, before: v1::Machine) -> v1::Machine {
+        let record = (self.0.departures.known(key).into_iter())
+            .find(|record| record.key.name == before.departure);
+        v1::Machine {
+            phase: v1::Phase::Gone.into(),
+            hooked: false,
+            ..record.as_ref().map_or(before, wire::departing)
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl QueryService for Queries {
+    async fn list_machines(
+        &self,
+        request: Request<v1::ListMachinesRequest>,
+    ) -> Result<Response<v1::ListMachinesResponse>, Status> {
+        self.ready()?;
+        let request = request.into_inner();
+        let filter = Filter {
+            namespace: request.namespace,
+            cluster: request.cluster,
+            deleting_only: request.deleting_only,
+        };
+        let mut machines = Vec::new();
+        for key in self.keys(&filter) {
+            machines.extend(self.present(&key, false).await.filter(|m| filter.admits(m)));
+        }
+        Ok(Response::new(v1::ListMachinesResponse { machines }))
+    }
+
+    async fn get_machine(
+        &self,
+        request: Request<v1::GetMachineRequest>,
+    ) -> Result<Response<v1::GetMachineResponse>, Status> {
+        self.ready()?;
+        let v1::GetMachineRequest { namespace, name } = request.into_inner();
+        if name.is_empty() {
+            return Err(Status::invalid_argument("name is required"));
+        }
+        let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
+        let key = Key::new(namespace.unwrap_or_else(|| "default".into()), name);
+        let machine = (self.present(&key, true).await)
+            .or_else(|| self.0.departures.known(&key).last().map(wire::departing));
+        if machine.is_none() {
+            let key = printable(&key.to_string(), 400);
+            let cause = format!("no Machine {key} in an opted-in Cluster, and no Departure of one");
+            return Err(Status::not_found(cause));
+        }
+        Ok(Response::new(v1::GetMachineResponse { machine }))
+    }
+
+    type WatchMachinesStream = ReceiverStream<Result<v1::WatchMachinesResponse, Status>>;
+
+    async fn watch_machines(
+        &self,
+        request: Request<v1::WatchMachinesRequest>,
+    ) -> Result<Response<Self::WatchMachinesStream>, Status> {
+        self.ready()?;
+        let request = request.into_inner();
+        let filter = Filter {
+            namespace: request.namespace,
+            cluster: request.cluster,
+            deleting_only: request.deleting_only,
+        };
+        let (out, stream) = mpsc::channel(16);
+        let queries = self.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = queries.follow(filter, &out) => {}
+                () = out.closed() => {}
+                () = queries.0.shutdown.cancelled() => {
+                    drop(out.try_send(Err(Status::unavailable("the coordinator is stopping"))));
+                }
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(stream)))
+    }
+}

@@ -1,0 +1,106 @@
+//! Records and evidence as the query API's messages.
+
+use unmoor_proto::v1;
+
+use crate::{
+    capi::{Machine, Stage},
+    departure::{Phase, Stored},
+    time::Time,
+    verdict::{Finding, Reason, Testimony, Volume, Witnesses, next_step},
+};
+
+/// A Machine as its Departure has it.
+pub fn departing(record: &Stored) -> v1::Machine {
+    let (spec, status) = (&record.spec, &record.status);
+    let phase = match status.phase {
+        Phase::Draining => v1::Phase::Draining,
+        Phase::Held => v1::Phase::Held,
+        Phase::Observed => v1::Phase::Observed,
+        Phase::Released => v1::Phase::Released,
+        Phase::Gone => v1::Phase::Gone,
+    };
+    v1::Machine {
+        namespace: record.key.namespace.clone(),
+        name: spec.machine.clone(),
+        cluster: spec.cluster.clone(),
+        node: spec.node.clone(),
+        phase: phase.into(),
+        condition: status.reason.map(|reason| v1::Condition {
+            status: reason.status().into(),
+            reason: reason.to_string(),
+            message: status.message.clone(),
+        }),
+        volumes: (status.volumes.iter())
+            .map(|judged| volume(&judged.volume, Some(judged.reason)))
+            .collect(),
+        held_since: status.clocks.held_since.map(timestamp),
+        departure: record.key.name.clone(),
+        ..overall(&status.witnesses)
+    }
+}
+
+/// A Machine with no Departure, and what the witnesses say now if it has a Node.
+pub fn unrecorded(machine: &Machine, heard: Option<(Witnesses, Vec<Volume>)>) -> v1::Machine {
+    let phase = match machine.stage {
+        Stage::Running => v1::Phase::Running,
+        Stage::Hook if machine.hook.is_some() => v1::Phase::Held,
+        Stage::Draining => v1::Phase::Draining,
+        Stage::Hook | Stage::PastHook => v1::Phase::Observed,
+    };
+    let (said, volumes) = heard.unzip();
+    v1::Machine {
+        namespace: machine.key.namespace.clone(),
+        name: machine.key.name.clone(),
+        cluster: machine.cluster.name.clone(),
+        node: machine.node.clone().unwrap_or_default(),
+        phase: phase.into(),
+        volumes: (volumes.iter().flatten().map(|v| volume(v, None))).collect(),
+        ..said.as_ref().map(overall).unwrap_or_default()
+    }
+}
+
+fn overall(said: &Witnesses) -> v1::Machine {
+    v1::Machine {
+        guest: Some(testimony(&said.guest)),
+        kubernetes: Some(testimony(&said.kubernetes)),
+        cloud: Some(testimony(&said.cloud)),
+        ..v1::Machine::default()
+    }
+}
+
+fn volume(volume: &Volume, reason: Option<Reason>) -> v1::Volume {
+    v1::Volume {
+        persistent_volume: volume.id.persistent_volume.clone(),
+        claim: volume.id.claim.clone(),
+        driver: volume.id.driver.clone(),
+        handle: volume.id.handle.clone(),
+        devices: volume.devices.clone(),
+        reason: reason.map(|r| r.to_string()).unwrap_or_default(),
+        guest: Some(testimony(&volume.said.guest)),
+        kubernetes: Some(testimony(&volume.said.kubernetes)),
+        cloud: Some(testimony(&volume.said.cloud)),
+        dies_with_vm: volume.dies_with_vm,
+        next_step: reason.map(|r| next_step(volume, r)).unwrap_or_default(),
+    }
+}
+
+fn testimony(said: &Testimony) -> v1::Testimony {
+    let answer = match said.finding {
+        Finding::Clear => v1::Answer::Clear,
+        Finding::Unknown => v1::Answer::Unknown,
+        Finding::NotAsked => v1::Answer::NotAsked,
+        _ => v1::Answer::Attached,
+    };
+    let when = if said.standing { "last heard: " } else { "" };
+    v1::Testimony {
+        answer: answer.into(),
+        detail: format!("{when}{}", said.detail),
+    }
+}
+
+fn timestamp(time: Time) -> prost_types::Timestamp {
+    prost_types::Timestamp {
+        seconds: time.millis() / 1000,
+        nanos: 0,
+    }
+}

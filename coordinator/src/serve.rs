@@ -1,0 +1,238 @@
+//! Start-up and shutdown: check what can be checked, open the ports, take the Lease, run.
+
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use kube::api::ListParams;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::{net::TcpListener, task::JoinSet, time::timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tonic::{
+    service::Routes,
+    transport::{Server, server::TcpIncoming},
+};
+use unmoor_proto::{
+    DESCRIPTORS, MAX_REPORT_BYTES,
+    v1::{agent_service_server::AgentServiceServer, query_service_server::QueryServiceServer},
+};
+
+use crate::{
+    capi::{Cluster, Machine},
+    departure::Stored,
+    engine::Engine,
+    guest::{Reports, listener, tls},
+    k8s::{self, Api, Mirrored, kubeconfig},
+    leader::Lease,
+    metrics, one_line,
+    options::Options,
+    query::Queries,
+};
+
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
+/// Small, so that thousands of stalled streams cannot buffer gigabytes.
+const AGENT_WINDOW_BYTES: u32 = 64 * 1024;
+const MAX_STREAMS_PER_CONNECTION: u32 = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use the kubeconfig{path}: {cause}")]
+    Kubeconfig {
+        path: String,
+        cause: kubeconfig::Error,
+    },
+    #[error(transparent)]
+    Tls(#[from] tls::Error),
+    #[error("cannot listen on {address} (--{flag}): {cause}")]
+    Listen {
+        flag: &'static str,
+        address: SocketAddr,
+        cause: io::Error,
+    },
+    #[error("the CRD {crd} is missing from the management cluster; {remedy}")]
+    MissingCrd {
+        crd: &'static str,
+        remedy: &'static str,
+    },
+    #[error("management cluster: {0}")]
+    Management(k8s::Error),
+    #[error("a server stopped: {0}")]
+    Server(String),
+    #[error("lost the Lease to another replica, or could not renew it")]
+    LostLease,
+}
+
+/// Runs the coordinator until `shutdown` is cancelled.
+pub async fn run(options: Options, shutdown: CancellationToken) -> Result<(), Error> {
+    let tls = (options.tls_cert.as_ref().zip(options.tls_key.as_ref()))
+        .map(|(cert, key)| tls::acceptor(cert, key))
+        .transpose()?;
+    let agents = bind("listen", options.listen).await?.zip(tls);
+    let queries = bind("query-listen", options.query_listen).await?;
+    let probes = bind("metrics-listen", options.metrics_listen).await?;
+    let path = options.kubeconfig.as_deref();
+    let api = (kubeconfig::management(path).await).map_err(|cause| Error::Kubeconfig {
+        path: path.map_or(String::new(), |path| format!(" {}", path.display())),
+        cause,
+    })?;
+    check_crds(&api, options.settings.namespace.as_deref()).await?;
+    raise_file_limit();
+
+    let lease = (options.leader_elect).then(|| Lease::new(&api, options.lease.clone()));
+    let (engine, inbox) = Engine::new(api, options.settings.clone(), shutdown.clone());
+    let mut servers = JoinSet::new();
+    if let Some((socket, tls)) = agents {
+        let limits = listener::Limits {
+            connections: options.max_connections as usize,
+            unauthenticated: options.max_unauthenticated as usize,
+        };
+        servers.spawn(serve_agents(engine.clone(), socket, tls, limits));
+    }
+    if let Some(socket) = queries {
+        servers.spawn(serve_queries(engine.clone(), socket));
+    }
+    if let Some(socket) = probes {
+        let server = axum::serve(socket, metrics::router(engine.clone()))
+            .with_graceful_shutdown(shutdown.clone().cancelled_owned());
+        servers.spawn(async { server.await.map_err(|error| stopped(&error)) });
+    }
+
+    let lead = async {
+        let Some(lease) = &lease else {
+            engine.clone().run(inbox).await;
+            return Ok(());
+        };
+        let acquired = lease.acquire(|leader| engine.stand_by_for(Some(leader)));
+        acquired.await.map_err(Error::Management)?;
+        engine.stand_by_for(None);
+        tracing::info!("took the Lease");
+        tokio::select! {
+            () = engine.clone().run(inbox) => Ok(()),
+            () = lease.keep() => Err(Error::LostLease),
+        }
+    };
+    let result = tokio::select! {
+        biased;
+        () = shutdown.cancelled() => Ok(()),
+        result = Box::pin(lead) => result,
+        Some(ended) = servers.join_next() => ended.unwrap_or_else(|panic| Err(stopped(&panic))),
+    };
+    shutdown.cancel();
+    if let Some(lease) = lease.filter(|_| result.is_ok()) {
+        lease.release().await;
+    }
+    let _ = timeout(SHUTDOWN_TIMEOUT, servers.join_all()).await;
+    result
+}
+
+fn stopped(error: &dyn std::error::Error) -> Error {
+    Error::Server(one_line(error))
+}
+
+async fn bind(
+    flag: &'static str,
+    address: Option<SocketAddr>,
+) -> Result<Option<TcpListener>, Error> {
+    let Some(address) = address else {
+        return Ok(None);
+    };
+    let bound = TcpListener::bind(address).await;
+    bound.map(Some).map_err(|cause| Error::Listen {
+        flag,
+        address,
+        cause,
+    })
+}
+
+async fn check_crds(api: &Api, namespace: Option<&str>) -> Result<(), Error> {
+    let install_capi = "install Cluster API 1.11 or later, which serves v1beta2";
+    for (kind, crd, remedy) in [
+        (Machine::kind(), "machines.cluster.x-k8s.io", install_capi),
+        (Cluster::kind(), "clusters.cluster.x-k8s.io", install_capi),
+        (
+            Stored::kind(),
+            "departures.unmoor.dev",
+            "run: unmoor-coordinator crd | kubectl apply -f -",
+        ),
+    ] {
+        let one = ListParams::default().limit(1);
+        match api.list(&kind, namespace.unwrap_or(""), &one).await {
+            Err(error) if error.code == 404 => return Err(Error::MissingCrd { crd, remedy }),
+            listed => drop(listed.map_err(Error::Management)?),
+        }
+    }
+    Ok(())
+}
+
+/// Every agent is a descriptor, and the usual soft limit is 1,024.
+fn raise_file_limit() {
+    let raised = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    if let Err(error) = raised {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// Health, and reflection in both of its versions, offering just the one service.
+fn routes_for(service: &str) -> Result<Routes, Error> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(service)
+            .with_service_name("grpc.health.v1.Health")
+    };
+    Ok(
+        Routes::new(reflection().build_v1().map_err(|e| stopped(&e))?)
+            .add_service(reflection().build_v1alpha().map_err(|e| stopped(&e))?),
+    )
+}
+
+async fn with_health(service: &str) -> Result<Routes, Error> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let serving = tonic_health::ServingStatus::Serving;
+    reporter.set_service_status(service, serving).await;
+    Ok(routes_for(service)?.add_service(health))
+}
+
+async fn serve_agents(
+    engine: Arc<Engine>,
+    socket: TcpListener,
+    tls: TlsAcceptor,
+    limits: listener::Limits,
+) -> Result<(), Error> {
+    let reports = AgentServiceServer::new(Reports(engine.clone()))
+        .max_decoding_message_size(MAX_REPORT_BYTES);
+    let shutdown = engine.shutdown.clone().cancelled_owned();
+    let incoming = listener::accept(socket, tls, limits, move || {
+        engine.metrics.refused_connection();
+    });
+    Server::builder()
+        .http2_keepalive_interval(Some(Duration::from_secs(30)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(10)))
+        .initial_stream_window_size(AGENT_WINDOW_BYTES)
+        .initial_connection_window_size(AGENT_WINDOW_BYTES)
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .add_routes(
+            with_health("unmoor.v1.AgentService")
+                .await?
+                .add_service(reports),
+        )
+        .serve_with_incoming_shutdown(incoming, shutdown)
+        .await
+        .map_err(|error| stopped(&error))
+}
+
+async fn serve_queries(engine: Arc<Engine>, socket: TcpListener) -> Result<(), Error> {
+    let shutdown = engine.shutdown.clone().cancelled_owned();
+    let queries = QueryServiceServer::new(Queries(engine));
+    let incoming = TcpIncoming::from(socket).with_nodelay(Some(true));
+    Server::builder()
+        .add_routes(
+            with_health("unmoor.v1.QueryService")
+                .await?
+                .add_service(queries),
+        )
+        .serve_with_incoming_shutdown(incoming, shutdown)
+        .await
+        .map_err(|error| stopped(&error))
+}

@@ -1,0 +1,198 @@
+//! A verdict in words: a headline, one bullet for each culprit, and who was asked.
+//!
+//! The text holds no running duration, so that it changes only when the evidence does.
+
+use unmoor_proto::text::printable;
+
+use super::{Effect, Evidence, Finding, Reason, Stay, Testimony, Verdict, Volume};
+
+const MAX_VOLUMES: usize = 10;
+const MAX_PODS: usize = 3;
+const MAX_LINE_CHARS: usize = 700;
+
+impl Verdict {
+    /// The condition's message. `evidence` is what this verdict was reached on.
+    pub fn message(&self, evidence: &Evidence) -> String {
+        let mut lines = vec![self.headline(evidence)];
+        lines.extend(self.bullets(evidence).iter().map(|b| format!("* {b}")));
+        if evidence.node.is_some() {
+            lines.push(match evidence.said.cloud.finding {
+                Finding::NotAsked => "Asked the guest and Kubernetes; no cloud witness.".into(),
+                _ => "Asked the guest, Kubernetes and the cloud.".into(),
+            });
+        }
+        let lines: Vec<String> = (lines.iter())
+            .map(|line| printable(line, MAX_LINE_CHARS))
+            .collect();
+        lines.join("\n")
+    }
+
+    fn headline(&self, evidence: &Evidence) -> String {
+        if !evidence.at_hook {
+            return format!("Not at Unmoor's hook yet: {}.", evidence.progress);
+        }
+        let why = self.why(evidence);
+        match self.review_at {
+            _ if self.release => format!("Released: {why}."),
+            Some(at) if self.reason != Reason::DataAtRisk => {
+                format!("Held until {at} unless that changes: {why}.")
+            }
+            _ => format!("Held: {why}."),
+        }
+    }
+
+    fn why(&self, evidence: &Evidence) -> String {
+        let count = (self.volumes.iter())
+            .filter(|ruling| ruling.reason == self.reason)
+            .count();
+        let (volumes, are) = match count {
+            1 => ("1 volume".to_owned(), "is"),
+            _ => (format!("{count} volumes"), "are"),
+        };
+        match self.reason {
+            Reason::Detached if count == 0 => "the machine has no volumes".into(),
+            Reason::Detached => format!("{volumes} left the machine, and none remains"),
+            Reason::DataAtRisk => format!("deleting the VM would destroy {volumes}"),
+            Reason::DrainSkipped => "Cluster API skipped the drain for no known cause".into(),
+            Reason::InUseInGuest => format!("{volumes} {are} still in use in the guest"),
+            Reason::StillAttached => format!("{volumes} {are} still attached"),
+            Reason::TimedOut => "the time allowed for detaching has passed".into(),
+            Reason::ClusterDeleting => "the Cluster or its control plane is being deleted".into(),
+            Reason::NodeDown => evidence.node_down.clone().unwrap_or_default(),
+            Reason::NotDrained if evidence.wait_excluded => {
+                "the Machine is annotated to skip the volume wait".into()
+            }
+            Reason::NotDrained => format!("{volumes} {are} used by pods that stay on the Node"),
+            Reason::Leftovers => format!("only leftovers of {volumes} remain"),
+            Reason::CloudUnknown => "the cloud side cannot say what is attached".into(),
+            Reason::GuestUnknown => "the guest cannot say what it holds".into(),
+            Reason::NoNode => "the Machine never had a Node".into(),
+            Reason::AwaitingHookStage => evidence.progress.clone(),
+        }
+    }
+
+    fn bullets(&self, evidence: &Evidence) -> Vec<String> {
+        let Some(node) = &evidence.node else {
+            return Vec::new();
+        };
+        let mut bullets = Vec::new();
+        if self.machine.reason == Reason::DrainSkipped {
+            bullets.push(format!(
+                "Still to be drained: {}; in the workload cluster, run: \
+                 kubectl drain {node} --ignore-daemonsets --delete-emptydir-data",
+                some_of(&evidence.undrained_pods)
+            ));
+        }
+        let mut culprits: Vec<_> = (self.volumes.iter().zip(&evidence.volumes))
+            .filter_map(|(ruling, volume)| {
+                let bullet = bullet(volume, ruling.reason, evidence)?;
+                let waiting = ruling.effect != Effect::Release && !self.release;
+                let step = next_step(volume, ruling.reason);
+                Some((ruling.reason, with_step(bullet, &step, waiting)))
+            })
+            .collect();
+        culprits.sort();
+        let more = culprits.len().saturating_sub(MAX_VOLUMES);
+        bullets.extend(culprits.into_iter().take(MAX_VOLUMES).map(|(_, b)| b));
+        if more > 0 {
+            bullets.push(format!("… and {more} more, listed in the Departure"));
+        }
+        for (witness, said) in evidence.said.each() {
+            if said.finding == Finding::Unknown {
+                let bullet = format!("{witness} unknown: {}", said.detail);
+                bullets.push(with_step(bullet, &said.next_step, true));
+            }
+        }
+        bullets
+    }
+}
+
+/// What an operator should do about a volume that was ruled `reason`.
+pub fn next_step(volume: &Volume, reason: Reason) -> String {
+    let step = objection(volume, reason).map_or("", |(_, said)| &said.next_step);
+    match (reason, &volume.pod) {
+        (Reason::DataAtRisk | Reason::NotDrained, Some(pod)) => {
+            format!("move pod {} off the Node", pod.name)
+        }
+        (Reason::DataAtRisk, None) if step.is_empty() => "detach it from the VM".into(),
+        _ => step.to_owned(),
+    }
+}
+
+/// The witness whose word counts most for this ruling.
+fn objection(volume: &Volume, reason: Reason) -> Option<(&'static str, &Testimony)> {
+    let [guest, kubernetes, cloud] = volume.said.each();
+    let order = if guest.1.finding == Finding::InUse || reason == Reason::Leftovers {
+        [guest, kubernetes, cloud]
+    } else {
+        [kubernetes, cloud, guest]
+    };
+    order.into_iter().find(|(_, said)| said.finding.objects())
+}
+
+fn bullet(volume: &Volume, reason: Reason, evidence: &Evidence) -> Option<String> {
+    let name = label(volume);
+    let mut parts = Vec::new();
+    if let Some((witness, said)) = objection(volume, reason) {
+        let when = if said.standing { ", last heard" } else { "" };
+        parts.push(format!("{witness}{when}: {name} is {}", said.detail));
+    } else if volume.last_seen_attached {
+        parts.push(format!("{name} was last seen attached"));
+    } else {
+        // A cause that the whole machine shares has its own bullet.
+        let ((witness, said), _) = (volume.said.each().into_iter())
+            .zip(evidence.said.each())
+            .find(|((_, said), (_, overall))| {
+                said.finding == Finding::Unknown && overall.finding != Finding::Unknown
+            })?;
+        parts.push(format!("{witness} unknown for {name}: {}", said.detail));
+    }
+    if reason == Reason::DataAtRisk {
+        parts.push(format!("releasing destroys {name}"));
+    }
+    if let Some(pod) = &volume.pod {
+        parts.push(format!("pod {} {}", pod.name, why_it_stays(pod.why)));
+    }
+    Some(parts.join("; "))
+}
+
+fn with_step(bullet: String, step: &str, wanted: bool) -> String {
+    if wanted && !step.is_empty() {
+        format!("{bullet}; {step}")
+    } else {
+        bullet
+    }
+}
+
+fn label(volume: &Volume) -> String {
+    let id = &volume.id;
+    let name = if !id.claim.is_empty() {
+        format!("PVC {}", id.claim)
+    } else if !id.persistent_volume.is_empty() {
+        format!("PV {}", id.persistent_volume)
+    } else {
+        format!("volume {} of {}", id.handle, id.driver)
+    };
+    match volume.devices.first() {
+        Some(device) => format!("{name} ({device})"),
+        None => name,
+    }
+}
+
+fn why_it_stays(why: Stay) -> &'static str {
+    match why {
+        Stay::DrainSkipsPod => "is one that drain skips",
+        Stay::DrainExcluded => "stays because the drain was excluded",
+        Stay::DrainTimedOut => "stays because the drain timed out",
+        Stay::NoControlPlaneMachine => "stays because there is no control plane Machine",
+        Stay::ArrivedAfterDrain => "arrived after the drain",
+    }
+}
+
+fn some_of(pods: &[String]) -> String {
+    let shown = pods[..pods.len().min(MAX_PODS)].join(", ");
+    match pods.len().saturating_sub(MAX_PODS) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

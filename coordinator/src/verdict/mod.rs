@@ -1,0 +1,141 @@
+//! The decision: `verdict(evidence, policy, clocks, now)`. No I/O, and no clock but `now`.
+//!
+//! `rows` judges each volume and the machine itself, this module sums the rulings up and runs the
+//! clocks, and `message` puts the result into words. `docs/verdict.md` has the table.
+
+mod facts;
+mod message;
+mod rows;
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use facts::*;
+pub use message::next_step;
+
+use crate::time::Time;
+
+/// The condition's reason, gravest first.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+pub enum Reason {
+    DataAtRisk,
+    DrainSkipped,
+    InUseInGuest,
+    StillAttached,
+    TimedOut,
+    ClusterDeleting,
+    NodeDown,
+    NotDrained,
+    Leftovers,
+    CloudUnknown,
+    GuestUnknown,
+    NoNode,
+    AwaitingHookStage,
+    Detached,
+}
+
+impl Reason {
+    /// The condition status that goes with it.
+    pub fn status(self) -> &'static str {
+        match self {
+            Self::Detached => "True",
+            Self::CloudUnknown | Self::GuestUnknown | Self::NoNode | Self::AwaitingHookStage => {
+                "Unknown"
+            }
+            _ => "False",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// What a ruling does to the hook, strongest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Effect {
+    Hold,
+    /// Release after the doubt timeout.
+    Doubt,
+    Release,
+}
+
+/// The row that one volume, or the machine itself, falls in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ruling {
+    pub reason: Reason,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    /// The gravest reason of any ruling.
+    pub reason: Reason,
+    /// The strongest effect of any ruling. Short of `Hold`, fresh evidence could end the wait.
+    pub effect: Effect,
+    /// The hook may go now.
+    pub release: bool,
+    pub machine: Ruling,
+    /// One for each of the evidence's volumes, in order.
+    pub volumes: Vec<Ruling>,
+    /// To be stored, and passed to the next decision.
+    pub clocks: Clocks,
+    /// When a clock next changes the verdict, if the evidence stays as it is.
+    pub review_at: Option<Time>,
+}
+
+pub fn verdict(evidence: &Evidence, policy: &Policy, mut clocks: Clocks, now: Time) -> Verdict {
+    clocks.resume(now);
+    clocks.held_since = evidence.at_hook.then(|| clocks.held_since.unwrap_or(now));
+
+    // A clock that ran out while the coordinator was away waits for the witnesses to come back.
+    let silent = evidence.said.any(|finding| finding == Finding::Unknown);
+    let ends = |at: Time| {
+        if silent {
+            at.max(policy.settled_at)
+        } else {
+            at
+        }
+    };
+    let timeout_at = timeout_at(policy, &clocks).map(ends);
+    let timed_out = timeout_at.is_some_and(|at| now >= at);
+
+    let machine = rows::judge_machine(evidence, timed_out);
+    let volumes: Vec<Ruling> = (evidence.volumes.iter())
+        .map(|volume| rows::judge_volume(volume, evidence, timed_out))
+        .collect();
+    let reason = (volumes.iter().map(|ruling| ruling.reason)).fold(machine.reason, Ord::min);
+    let effect = (volumes.iter().map(|ruling| ruling.effect)).fold(machine.effect, Ord::min);
+
+    clocks.doubt_since = (effect == Effect::Doubt).then(|| clocks.doubt_since.unwrap_or(now));
+    let doubt_ends = (clocks.doubt_since).map(|since| ends(since + policy.doubt_timeout));
+    let release = effect == Effect::Release || doubt_ends.is_some_and(|at| now >= at);
+    let review_at = ([timeout_at, doubt_ends].into_iter().flatten())
+        .filter(|at| *at > now)
+        .min();
+    Verdict {
+        reason,
+        effect,
+        release,
+        machine,
+        volumes,
+        clocks,
+        review_at,
+    }
+}
+
+fn timeout_at(policy: &Policy, clocks: &Clocks) -> Option<Time> {
+    let held = clocks.held_since?;
+    let waiting = clocks.detach_wait_since.unwrap_or(held);
+    let limits = [
+        policy.hold_timeout.map(|limit| held + limit),
+        policy.detach_timeout.map(|limit| waiting + limit),
+    ];
+    limits.into_iter().flatten().min()
+}

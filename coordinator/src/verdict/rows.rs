@@ -1,0 +1,125 @@
+//! The table: the first row that matches decides.
+
+use super::{
+    Effect::{self, Doubt, Hold, Release},
+    Evidence, Finding, Reason, Ruling, Stay, StayingPod, Vm, Volume, Witnesses,
+};
+
+const fn ruling(reason: Reason, effect: Effect) -> Ruling {
+    Ruling { reason, effect }
+}
+
+pub fn judge_volume(volume: &Volume, evidence: &Evidence, timed_out: bool) -> Ruling {
+    let said = &volume.said;
+    if detached(said, evidence) {
+        return ruling(Reason::Detached, Release);
+    }
+    if at_risk(volume, evidence) {
+        return ruling(Reason::DataAtRisk, Hold);
+    }
+    if evidence.at_hook {
+        if let Some(cause) = no_use_waiting(evidence, volume.pod.as_ref(), timed_out) {
+            return cause;
+        }
+        if only_leftovers(said) {
+            return ruling(Reason::Leftovers, Doubt);
+        }
+    }
+    if said.guest.finding == Finding::InUse {
+        return ruling(Reason::InUseInGuest, Hold);
+    }
+    if said.kubernetes.finding.objects() || said.cloud.finding.objects() {
+        return ruling(Reason::StillAttached, Hold);
+    }
+    undecided(said, evidence)
+}
+
+/// The machine is judged like a volume, because each witness must answer even if none is known.
+pub fn judge_machine(evidence: &Evidence, timed_out: bool) -> Ruling {
+    if !evidence.at_hook {
+        return undecided(&evidence.said, evidence);
+    }
+    if evidence.node.is_none() {
+        return ruling(Reason::NoNode, Release);
+    }
+    let drained = evidence.undrained_pods.is_empty();
+    if drained && detached(&evidence.said, evidence) {
+        return ruling(Reason::Detached, Release);
+    }
+    match no_use_waiting(evidence, None, timed_out) {
+        Some(cause) => cause,
+        None if drained => undecided(&evidence.said, evidence),
+        None => ruling(Reason::DrainSkipped, Hold),
+    }
+}
+
+/// Row 1.
+fn detached(said: &Witnesses, evidence: &Evidence) -> bool {
+    evidence.at_hook
+        && evidence.fresh
+        && said.guest.finding == Finding::Clear
+        && said.cloud_side_clear()
+}
+
+/// Row 2.
+fn at_risk(volume: &Volume, evidence: &Evidence) -> bool {
+    volume.dies_with_vm
+        && volume.last_seen_attached
+        && evidence.vm != Vm::Gone
+        && !(evidence.cluster_deleting && volume.disposable)
+}
+
+/// Rows 3 and 4.
+fn no_use_waiting(
+    evidence: &Evidence,
+    pod: Option<&StayingPod>,
+    timed_out: bool,
+) -> Option<Ruling> {
+    if timed_out {
+        return Some(ruling(Reason::TimedOut, Release));
+    }
+    if evidence.cluster_deleting {
+        return Some(ruling(Reason::ClusterDeleting, Release));
+    }
+    if evidence.node_down.is_some() {
+        let sure = evidence.vm != Vm::MayBeRunning || evidence.wait_excluded;
+        return Some(ruling(Reason::NodeDown, if sure { Release } else { Doubt }));
+    }
+    if evidence.wait_excluded {
+        return Some(ruling(Reason::NotDrained, Release));
+    }
+    pod.map(|pod| match pod.why {
+        Stay::ArrivedAfterDrain => ruling(Reason::NotDrained, Doubt),
+        _ => ruling(Reason::NotDrained, Release),
+    })
+}
+
+/// Row 5.
+fn only_leftovers(said: &Witnesses) -> bool {
+    use Finding::{Attached, Clear, Dead, Idle, InUse, NotAsked, Unconfirmed};
+    let findings = (
+        said.guest.finding,
+        said.kubernetes.finding,
+        said.cloud.finding,
+    );
+    matches!(
+        findings,
+        (Idle | Dead, Clear, NotAsked)
+            | (InUse | Idle | Dead, Clear | Finding::Unknown, Clear)
+            | (Clear | Dead, Attached | Unconfirmed, Clear)
+            | (Clear | Dead, Unconfirmed, NotAsked)
+    )
+}
+
+/// Row 8, and a deletion that has not reached the hook.
+fn undecided(said: &Witnesses, evidence: &Evidence) -> Ruling {
+    if !evidence.at_hook {
+        ruling(Reason::AwaitingHookStage, Hold)
+    } else if !said.cloud_side_clear() {
+        ruling(Reason::CloudUnknown, Doubt)
+    } else if evidence.windows {
+        ruling(Reason::GuestUnknown, Release)
+    } else {
+        ruling(Reason::GuestUnknown, Doubt)
+    }
+}

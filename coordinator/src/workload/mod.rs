@@ -1,0 +1,272 @@
+//! Workload clusters. Each has its own client, mirrors and task, so one that is down or slow
+//! delays no other.
+
+pub mod objects;
+mod reads;
+mod sources;
+mod view;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use k8s_openapi::ByteString;
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tracing::Instrument;
+
+pub use reads::attachment_names;
+pub use view::{Tenant, View, differ};
+
+use self::objects::{Attachment, CsiDriver, Node, PersistentVolume};
+use crate::{
+    Lock,
+    capi::Cluster,
+    engine::{Wake, Waker},
+    evidence::Catalog,
+    guest::Agents,
+    k8s::{Api, Health, Key, Kind, Mirror, Scope, kubeconfig},
+};
+
+/// Polling needs no right to list Secrets. A failure has it reread at once.
+const SECRET_POLL: Duration = Duration::from_secs(30);
+const SECRET_RETRY: Duration = Duration::from_secs(2);
+const MAX_TOKEN_REVIEWS: usize = 16;
+
+#[derive(Clone)]
+enum Link {
+    Starting,
+    Up { api: Api, reviews: Api },
+    Down(String),
+}
+
+pub struct Workload {
+    pub cluster: Key,
+    uid: String,
+    pub agents: Agents,
+    /// Cancelled when the Cluster goes or opts out, and at shutdown.
+    pub closed: CancellationToken,
+    link: watch::Sender<Link>,
+    suspect: Notify,
+    nodes: Mirror<Node>,
+    attachments: Mirror<Attachment>,
+    volumes: Mirror<PersistentVolume>,
+    drivers: Mirror<CsiDriver>,
+}
+
+impl Workload {
+    pub fn api(&self) -> Result<Api, String> {
+        self.clients().map(|(api, _)| api)
+    }
+
+    /// A client for TokenReviews. A flood of those must not delay the reads behind a verdict.
+    pub fn review_api(&self) -> Result<Api, String> {
+        self.clients().map(|(_, reviews)| reviews)
+    }
+
+    fn clients(&self) -> Result<(Api, Api), String> {
+        match self.link.borrow().clone() {
+            Link::Starting => Err("still connecting to the workload cluster".into()),
+            Link::Up { api, reviews } => Ok((api, reviews)),
+            Link::Down(cause) => Err(cause),
+        }
+    }
+
+    fn healths(&self) -> [watch::Receiver<Health>; 4] {
+        [
+            self.nodes.health(),
+            self.attachments.health(),
+            self.volumes.health(),
+            self.drivers.health(),
+        ]
+    }
+
+    /// Why the mirrors cannot be taken as complete, if they cannot.
+    pub fn trouble(&self) -> Option<String> {
+        let trouble = |health: watch::Receiver<Health>| match health.borrow().clone() {
+            Health::Starting => Some("still reading the workload cluster".into()),
+            Health::Synced => None,
+            Health::Failing(cause) => Some(cause),
+        };
+        (self.api().err()).or_else(|| self.healths().into_iter().find_map(trouble))
+    }
+
+    /// Waits until the first contact has succeeded or failed, so that a coordinator which has just
+    /// started does not mistake its own ignorance for the cluster's silence.
+    pub async fn contacted(&self) {
+        let contact = async {
+            let mut link = self.link.subscribe();
+            drop(link.wait_for(|link| !matches!(link, Link::Starting)).await);
+            if self.api().is_ok() {
+                for mut health in self.healths() {
+                    drop(health.wait_for(|health| *health != Health::Starting).await);
+                }
+            }
+        };
+        self.closed.run_until_cancelled(contact).await;
+    }
+
+    /// Keeps a client built from the current kubeconfig Secret, and the mirrors running on it.
+    async fn supervise(self: Arc<Self>, management: Api, resync: Duration, waker: Waker) {
+        let secret = Key::new(
+            &self.cluster.namespace,
+            format!("{}-kubeconfig", self.cluster.name),
+        );
+        let mut running: Option<(Vec<u8>, AbortOnDropHandle<()>)> = None;
+        loop {
+            let connected = match read_kubeconfig(&management, &secret).await {
+                Ok(bytes) if running.as_ref().is_some_and(|(old, _)| *old == bytes) => None,
+                Ok(bytes) => Some(match kubeconfig::workload(&bytes).await {
+                    Ok(api) => Ok((bytes, api)),
+                    Err(error) => Err(format!("cannot use Secret {secret}: {error}")),
+                }),
+                Err(cause) => Some(Err(cause)),
+            };
+            match connected {
+                Some(Ok((bytes, api))) => {
+                    tracing::info!("using the workload cluster's current kubeconfig");
+                    let mirrors = self.clone().mirror(api.clone(), resync, waker.clone());
+                    let task = tokio::spawn(mirrors.in_current_span());
+                    running = Some((bytes, AbortOnDropHandle::new(task)));
+                    let reviews = api.with_own_queue(MAX_TOKEN_REVIEWS);
+                    self.link.send_replace(Link::Up { api, reviews });
+                    waker.wake(Wake::Cluster(self.cluster.clone()));
+                }
+                // Credentials that still work outlive a Secret that is missing or broken.
+                Some(Err(cause)) if running.is_some() && self.trouble().is_none() => {
+                    tracing::warn!(cause, "keeping the previous kubeconfig");
+                }
+                Some(Err(cause)) if self.api().err().as_ref() != Some(&cause) => {
+                    tracing::warn!(cause, "cannot reach the workload cluster");
+                    running = None;
+                    self.link.send_replace(Link::Down(cause));
+                }
+                _ => {}
+            }
+            sleep(SECRET_RETRY).await;
+            if self.trouble().is_none() {
+                let _ = timeout(SECRET_POLL, self.suspect.notified()).await;
+            }
+        }
+    }
+
+    async fn mirror(self: Arc<Self>, api: Api, resync: Duration, waker: Waker) {
+        let scope = Scope {
+            namespace: String::new(),
+            labels: None,
+            resync,
+        };
+        let wake = |node: &str| waker.wake(Wake::Node(self.cluster.clone(), node.to_owned()));
+        let follow_health = async |mut health: watch::Receiver<Health>| {
+            while health.changed().await.is_ok() {
+                self.suspect.notify_one();
+                waker.wake(Wake::Cluster(self.cluster.clone()));
+            }
+        };
+        futures::join!(
+            self.nodes.run(&api, &scope, |node| wake(&node.name)),
+            self.attachments.run(&api, &scope, |a| wake(&a.node)),
+            self.volumes.run(&api, &scope, |_| {}),
+            self.drivers.run(&api, &scope, |_| {}),
+            futures::future::join_all(self.healths().map(follow_health)),
+        );
+    }
+}
+
+async fn read_kubeconfig(management: &Api, secret: &Key) -> Result<Vec<u8>, String> {
+    let found = management
+        .get(&Kind::new("v1", "Secret", "secrets"), secret)
+        .await;
+    let found = (found.map_err(|error| error.to_string())?)
+        .ok_or_else(|| format!("Secret {secret} does not exist"))?;
+    serde_json::from_value::<ByteString>(found.data["data"]["value"].clone())
+        .map(|bytes| bytes.0)
+        .map_err(|_| format!("Secret {secret} has no key `value`"))
+}
+
+impl Catalog for Workload {
+    fn named(&self, name: &str) -> Option<Arc<PersistentVolume>> {
+        self.volumes.get(&Key::global(name))
+    }
+
+    fn indexed(&self, key: &str) -> Vec<Arc<PersistentVolume>> {
+        self.volumes.indexed(key)
+    }
+
+    fn attach_required(&self, driver: &str) -> Option<bool> {
+        (self.drivers.get(&Key::global(driver))).map(|driver| driver.attach_required)
+    }
+}
+
+/// The workload clusters of all opted-in Clusters.
+pub struct Workloads {
+    open: Mutex<HashMap<Key, Arc<Workload>>>,
+    management: Api,
+    resync: Duration,
+    waker: Waker,
+    shutdown: CancellationToken,
+}
+
+impl Workloads {
+    pub fn new(
+        management: Api,
+        resync: Duration,
+        waker: Waker,
+        shutdown: CancellationToken,
+    ) -> Self {
+        Self {
+            open: Mutex::default(),
+            management,
+            resync,
+            waker,
+            shutdown,
+        }
+    }
+
+    pub fn get(&self, cluster: &Key) -> Option<Arc<Workload>> {
+        self.open.locked().get(cluster).cloned()
+    }
+
+    /// Never that of an earlier Cluster with the same name.
+    pub fn of(&self, cluster: &Cluster) -> Option<Arc<Workload>> {
+        (self.get(&cluster.key)).filter(|workload| workload.uid == cluster.uid)
+    }
+
+    pub fn all(&self) -> Vec<Arc<Workload>> {
+        self.open.locked().values().cloned().collect()
+    }
+
+    /// Connects to the Cluster with this UID, or with `None` forgets all about that name.
+    pub fn set(&self, cluster: &Key, uid: Option<&str>) {
+        let mut open = self.open.locked();
+        if open.get(cluster).map(|workload| workload.uid.as_str()) == uid {
+            return;
+        }
+        if let Some(old) = open.remove(cluster) {
+            old.closed.cancel();
+        }
+        let Some(uid) = uid else { return };
+        let workload = Arc::new(Workload {
+            cluster: cluster.clone(),
+            uid: uid.to_owned(),
+            agents: Agents::new(cluster.clone(), self.waker.clone()),
+            closed: self.shutdown.child_token(),
+            link: watch::Sender::new(Link::Starting),
+            suspect: Notify::new(),
+            nodes: Mirror::default(),
+            attachments: Mirror::default(),
+            volumes: Mirror::default(),
+            drivers: Mirror::default(),
+        });
+        let task = (workload.clone())
+            .supervise(self.management.clone(), self.resync, self.waker.clone())
+            .instrument(tracing::info_span!("workload", %cluster));
+        tokio::spawn(workload.closed.clone().run_until_cancelled_owned(task));
+        open.insert(cluster.clone(), workload);
+    }
+}

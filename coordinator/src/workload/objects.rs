@@ -1,0 +1,266 @@
+//! A workload cluster's objects, as far as Unmoor cares.
+
+use std::collections::BTreeMap;
+
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::Value;
+
+use super::sources;
+use crate::{
+    evidence::drivers::{handle_key, volume_marks},
+    k8s::{Fields, Key, Kind, Mirrored},
+    time::Time,
+    verdict::{Stay, VolumeId},
+};
+
+pub const LOCAL_PLUGIN: &str = "kubernetes.io/local-volume";
+/// The index of Nodes that can take new pods.
+pub const SCHEDULABLE: &str = "schedulable";
+
+fn created(object: &DynamicObject) -> Time {
+    (object.creation_timestamp()).map_or_else(Time::default, |time| time.0.into())
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Readiness {
+    Ready,
+    #[default]
+    NotReady,
+    /// `Ready=Unknown`: kubelet has stopped reporting.
+    Unreachable,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub created: Time,
+    pub provider_id: String,
+    pub system_uuid: String,
+    pub boot_id: String,
+    pub windows: bool,
+    pub readiness: Readiness,
+    pub cordoned: bool,
+    /// Driver and handle.
+    pub volumes_attached: Vec<(String, String)>,
+    pub volumes_in_use: Vec<(String, String)>,
+}
+
+impl Mirrored for Node {
+    fn kind() -> Kind {
+        Kind::new("v1", "Node", "nodes")
+    }
+
+    fn from_object(object: &DynamicObject) -> Self {
+        let data = &object.data;
+        let volumes = |list: &str, name: &str| {
+            (data.items(list).iter())
+                .map(|entry| sources::from_unique_name(entry.text(name)))
+                .collect()
+        };
+        Self {
+            name: object.name_any(),
+            uid: object.uid().unwrap_or_default(),
+            created: created(object),
+            provider_id: data.text("/spec/providerID").into(),
+            system_uuid: data.text("/status/nodeInfo/systemUUID").into(),
+            boot_id: data.text("/status/nodeInfo/bootID").into(),
+            windows: data.text("/status/nodeInfo/operatingSystem") == "windows"
+                || (object.labels().get("kubernetes.io/os")).is_some_and(|os| os == "windows"),
+            readiness: match data
+                .condition("/status/conditions", "Ready")
+                .text("/status")
+            {
+                "True" => Readiness::Ready,
+                "Unknown" => Readiness::Unreachable,
+                _ => Readiness::NotReady,
+            },
+            cordoned: data.flag("/spec/unschedulable") == Some(true),
+            volumes_attached: volumes("/status/volumesAttached", "/name"),
+            volumes_in_use: volumes("/status/volumesInUse", ""),
+        }
+    }
+
+    fn keys(&self) -> Vec<String> {
+        let schedulable = self.readiness == Readiness::Ready && !self.cordoned;
+        schedulable
+            .then(|| SCHEDULABLE.into())
+            .into_iter()
+            .collect()
+    }
+}
+
+/// A VolumeAttachment. Indexed by node, since the API cannot select on that.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Attachment {
+    pub name: String,
+    pub node: String,
+    pub created: Time,
+    pub source: VolumeId,
+    pub attached: bool,
+    pub deleting: bool,
+    pub detach_error: Option<String>,
+    pub marks: Vec<String>,
+}
+
+impl Mirrored for Attachment {
+    fn kind() -> Kind {
+        Kind::new("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments")
+    }
+
+    fn from_object(object: &DynamicObject) -> Self {
+        let data = &object.data;
+        let driver = data.text("/spec/attacher");
+        let persistent_volume = data.text("/spec/source/persistentVolumeName");
+        let inline = (data.pointer("/spec/source/inlineVolumeSpec")).and_then(sources::from_spec);
+        let metadata = &data["status"]["attachmentMetadata"];
+        Self {
+            name: object.name_any(),
+            node: data.text("/spec/nodeName").into(),
+            created: created(object),
+            source: VolumeId {
+                claim: String::new(),
+                persistent_volume: persistent_volume.into(),
+                driver: driver.into(),
+                handle: inline.map(|(_, handle)| handle).unwrap_or_default(),
+            },
+            attached: data.flag("/status/attached") == Some(true),
+            deleting: object.metadata.deletion_timestamp.is_some(),
+            detach_error: (data.pointer("/status/detachError"))
+                .map(|error| error.text("/message").into()),
+            marks: volume_marks(driver, "", |key| metadata[key].as_str()),
+        }
+    }
+
+    fn keys(&self) -> Vec<String> {
+        vec![self.node.clone()]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PersistentVolume {
+    pub id: VolumeId,
+    /// False for a hostPath, which is no volume to Unmoor.
+    pub counts: bool,
+    /// Its reclaim policy is other than Retain.
+    pub disposable: bool,
+    pub marks: Vec<String>,
+    /// Other handles that a guest may know it by.
+    pub aliases: Vec<String>,
+}
+
+/// The index key of the PersistentVolume bound to a `NAMESPACE/NAME` claim.
+pub fn claim_key(claim: &str) -> String {
+    format!("claim:{claim}")
+}
+
+impl Mirrored for PersistentVolume {
+    fn kind() -> Kind {
+        Kind::new("v1", "PersistentVolume", "persistentvolumes")
+    }
+
+    fn from_object(object: &DynamicObject) -> Self {
+        let spec = &object.data["spec"];
+        let (driver, handle) = sources::from_spec(spec).unwrap_or_default();
+        let attributes = &spec["csi"]["volumeAttributes"];
+        let claim = Key::new(
+            spec.text("/claimRef/namespace"),
+            spec.text("/claimRef/name"),
+        );
+        let mut marks = volume_marks(&driver, &handle, |key| attributes[key].as_str());
+        marks.sort();
+        Self {
+            counts: spec.get("hostPath").is_none(),
+            disposable: matches!(
+                spec.text("/persistentVolumeReclaimPolicy"),
+                "Delete" | "Recycle"
+            ),
+            marks,
+            aliases: sources::mount_directories(spec),
+            id: VolumeId {
+                claim: claim.to_string(),
+                persistent_volume: object.name_any(),
+                driver,
+                handle,
+            },
+        }
+    }
+
+    fn keys(&self) -> Vec<String> {
+        let id = &self.id;
+        let handles = (self.aliases.iter().chain([&id.handle]))
+            .filter(|handle| !handle.is_empty())
+            .map(|handle| handle_key(&id.driver, handle));
+        let claim = (!id.claim.is_empty()).then(|| claim_key(&id.claim));
+        handles.chain(claim).chain(self.marks.clone()).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CsiDriver {
+    pub attach_required: bool,
+}
+
+impl Mirrored for CsiDriver {
+    fn kind() -> Kind {
+        Kind::new("storage.k8s.io/v1", "CSIDriver", "csidrivers")
+    }
+
+    fn from_object(object: &DynamicObject) -> Self {
+        Self {
+            attach_required: object.data.flag("/spec/attachRequired") != Some(false),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub name: String,
+    pub key: Key,
+    pub uid: String,
+    pub labels: BTreeMap<String, String>,
+    /// For a mirror pod, the UID by which the node knows its static pod.
+    pub mirror: Option<String>,
+    pub daemon_set: Option<String>,
+    pub evicted: bool,
+    pub finished: bool,
+    /// `NAMESPACE/NAME` of each claim, those of generic ephemeral volumes included.
+    pub claims: Vec<String>,
+    /// Driver and handle of each disk that its spec names directly.
+    pub inline_volumes: Vec<(String, String)>,
+    /// Why it will not leave. Worked out only at the hook stage.
+    pub stays: Option<Stay>,
+}
+
+impl Pod {
+    pub fn from_object(object: &DynamicObject) -> Self {
+        let key = Key::of(object);
+        let volumes = object.data.items("/spec/volumes");
+        let claim = |volume: &Value| match volume.text("/persistentVolumeClaim/claimName") {
+            "" if volume.get("ephemeral").is_some() => {
+                Some(format!("{key}-{}", volume.text("/name")))
+            }
+            "" => None,
+            claim => Some(format!("{}/{claim}", key.namespace)),
+        };
+        Self {
+            name: key.to_string(),
+            uid: object.uid().unwrap_or_default(),
+            labels: object.labels().clone(),
+            mirror: (object.annotations().get("kubernetes.io/config.mirror")).cloned(),
+            daemon_set: (object.owner_references().iter())
+                .find(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
+                .map(|owner| owner.name.clone()),
+            evicted: object.metadata.deletion_timestamp.is_some(),
+            finished: matches!(object.data.text("/status/phase"), "Succeeded" | "Failed"),
+            claims: volumes.iter().filter_map(claim).collect(),
+            inline_volumes: volumes.iter().filter_map(sources::disk).collect(),
+            stays: None,
+            key,
+        }
+    }
+
+    pub fn has_uid(&self, uid: &str) -> bool {
+        !uid.is_empty() && (self.uid == uid || self.mirror.as_deref() == Some(uid))
+    }
+}

@@ -1,0 +1,135 @@
+//! Reading one node's [`View`], from the mirrors or live.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use kube::api::ListParams;
+
+use super::{
+    Tenant, View, Workload,
+    objects::{Attachment, Node, Pod, SCHEDULABLE},
+};
+use crate::{
+    capi::Machine,
+    evidence::is_csi,
+    k8s::{self, Api, Fields, Key, Kind, Mirrored},
+    sha256_hex,
+    verdict::Volume,
+};
+
+/// The VolumeAttachments that these volumes have, had or would have on a node.
+pub fn attachment_names(volumes: &[Volume], node: &str) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for volume in volumes {
+        names.extend(volume.attachments.iter().cloned());
+        let (driver, handle) = (&volume.id.driver, &volume.id.handle);
+        if volume.attachments.is_empty() && volume.attaches && is_csi(driver) {
+            names.insert(format!(
+                "csi-{}",
+                sha256_hex(&format!("{handle}{driver}{node}"))
+            ));
+        }
+    }
+    names
+}
+
+impl Workload {
+    pub fn cached_tenant(&self, machine: &Machine, node: &str) -> Tenant {
+        match self.nodes.get(&Key::global(node)) {
+            None if self.trouble().is_some() => Tenant::Unknown,
+            found => Tenant::of(machine, found.as_deref().cloned()),
+        }
+    }
+
+    /// From the mirrors alone, with no pods.
+    pub fn cached_view(&self, machine: &Machine, node: &str) -> View {
+        let tenant = self.cached_tenant(machine, node);
+        let doubt = self.trouble();
+        View {
+            attachments: (self.attachments.indexed(node).iter())
+                .filter(|attachment| tenant.owns(attachment))
+                .map(|attachment| Attachment::clone(attachment))
+                .collect(),
+            tenant,
+            current: doubt.is_none(),
+            doubt,
+            others_schedulable: (self.nodes.first_indexed(SCHEDULABLE, 2).iter())
+                .any(|other| other.name != node),
+            ..View::default()
+        }
+    }
+
+    /// Replaces the view's Node, and its attachments with those of these names, by live reads.
+    pub async fn confirm(
+        &self,
+        view: &mut View,
+        (machine, node): (&Machine, &str),
+        names: &BTreeSet<String>,
+    ) {
+        let read = async |api: Api| {
+            let (nodes, attachments) = (Node::kind(), Attachment::kind());
+            let (api, attachments) = (&api, &attachments);
+            let gets = (names.iter())
+                .map(|name| async move { api.get(attachments, &Key::global(name)).await });
+            let key = Key::global(node);
+            futures::try_join!(api.get(&nodes, &key), try_join_all(gets))
+        };
+        let result = match self.api() {
+            Ok(api) => read(api).await.map_err(|error| self.failed(&error)),
+            Err(cause) => Err(cause),
+        };
+        match result {
+            Ok((found, attachments)) => {
+                view.current = true;
+                view.tenant = Tenant::of(machine, found.as_ref().map(Node::from_object));
+                view.attachments = (attachments.iter().flatten())
+                    .map(Attachment::from_object)
+                    .filter(|attachment| attachment.node == node && view.tenant.owns(attachment))
+                    .collect();
+            }
+            Err(cause) => view.lose(cause),
+        }
+    }
+
+    pub async fn pods(&self, node: &str) -> Result<Vec<Pod>, String> {
+        let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let listed = (self
+            .api()?
+            .list(&Kind::new("v1", "Pod", "pods"), "", &params))
+        .await;
+        let pods = listed.map_err(|error| self.failed(&error))?;
+        Ok(pods.iter().map(Pod::from_object).collect())
+    }
+
+    /// The drivers in the node's CSINode. This only improves advice, so a failure is no doubt.
+    pub async fn node_plugins(&self, node: &str) -> Option<Vec<String>> {
+        let kind = Kind::new("storage.k8s.io/v1", "CSINode", "csinodes");
+        let found = self
+            .api()
+            .ok()?
+            .get(&kind, &Key::global(node))
+            .await
+            .ok()??;
+        let drivers = found.data.items("/spec/drivers").iter();
+        Some(drivers.map(|driver| driver.text("/name").into()).collect())
+    }
+
+    pub async fn daemon_set_exists(&self, key: &Key) -> Result<bool, String> {
+        let kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
+        let found = self.api()?.get(&kind, key).await;
+        Ok(found.map_err(|error| self.failed(&error))?.is_some())
+    }
+
+    pub async fn namespace_labels(&self, name: &str) -> Result<BTreeMap<String, String>, String> {
+        let kind = Kind::new("v1", "Namespace", "namespaces");
+        let found = self.api()?.get(&kind, &Key::global(name)).await;
+        let found = found.map_err(|error| self.failed(&error))?;
+        Ok(found.and_then(|n| n.metadata.labels).unwrap_or_default())
+    }
+
+    /// Has the kubeconfig Secret reread, in case it was rotated.
+    pub fn failed(&self, error: &k8s::Error) -> String {
+        self.suspect.notify_one();
+        error.to_string()
+    }
+}
