@@ -132,7 +132,7 @@ impl Node {
             self.guest()?.inside(|| pod.unmount_volumes())?;
             let unmounted = count(pod.volumes.len(), "volume");
             let line = format!(
-                "pod {} is evicted; {unmounted} unmounted with no error",
+                "pod {} is drained; {unmounted} unmounted with no error",
                 pod.object.name
             );
             self.timeline.say(Voice::Kubelet, line);

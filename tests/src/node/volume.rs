@@ -199,7 +199,7 @@ impl Volume {
                 say(&format!("the detach fails: {message}"));
             }
             Detach::Lie => {
-                say("reports success and does nothing; the VolumeAttachment goes, the disk stays");
+                say("falsely reports success; VolumeAttachment gone, disk still there");
                 self.attachment.clear_finalizers()?;
             }
         }

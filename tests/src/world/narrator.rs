@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     Machine, Verdict, Voice, count,
-    machine::{DRAINING, HOOK_STAGE, VOLUME_WAIT, has_hook, step},
+    machine::{HOOK_STAGE, VOLUME_WAIT, has_hook, step},
 };
 use crate::{
     host::lock,
@@ -17,6 +17,8 @@ use crate::{
 pub(super) struct Narrator {
     versions: usize,
     node_lists_volumes: bool,
+    /// Whether the last verdict told was at the hook stage, and its summary.
+    verdict: (bool, String),
 }
 
 impl Machine {
@@ -28,7 +30,7 @@ impl Machine {
             let old = index
                 .checked_sub(1)
                 .map_or(&Value::Null, |index| &history[index]);
-            self.narrate_change(old, new);
+            self.narrate_change(&mut told, old, new);
         }
         told.versions = history.len();
 
@@ -51,7 +53,7 @@ impl Machine {
         told.node_lists_volumes = listed;
     }
 
-    fn narrate_change(&self, old: &Value, new: &Value) {
+    fn narrate_change(&self, told: &mut Narrator, old: &Value, new: &Value) {
         let say = |voice, line: &str| self.timeline.say(voice, line);
         if new.is_null() {
             return say(
@@ -61,7 +63,6 @@ impl Machine {
         }
         if step(old) != step(new) {
             match step(new) {
-                DRAINING => say(Voice::ClusterApi, "drains the node"),
                 VOLUME_WAIT => say(Voice::ClusterApi, "waits for the VolumeAttachments to go"),
                 HOOK_STAGE => say(
                     Voice::ClusterApi,
@@ -70,26 +71,21 @@ impl Machine {
                 _ => {}
             }
         }
-        // Before the hook stage the verdict follows every detach, and decides nothing yet.
-        let telling =
-            |machine| (step(machine) == HOOK_STAGE).then(|| Verdict::of(machine).summary());
-        let verdict = Verdict::of(new);
-        let changed = Verdict::of(old).summary() != verdict.summary();
-        let arrived = telling(old).is_none() && telling(new).is_some() && verdict.status == "False";
-        if !verdict.status.is_empty() && (changed || arrived) {
+        let (before, verdict) = (Verdict::of(old), Verdict::of(new));
+        let at_hook = step(new) == HOOK_STAGE;
+        let headline = (at_hook, verdict.summary());
+        if verdict != before && told.verdict != headline {
+            told.verdict = headline;
             let Verdict {
                 status,
                 reason,
                 message,
             } = verdict;
-            let details = if telling(new).is_some() {
-                message.as_str()
-            } else {
-                ""
-            };
+            // Before the hook stage the message follows every detach, and decides nothing yet.
+            let details = if at_hook { message.as_str() } else { "" };
             say(
                 Voice::Unmoor,
-                format!("{CONDITION}={status} ({reason})\n{details}").trim_end(),
+                &format!("{CONDITION}={status} ({reason})\n{details}"),
             );
         }
         if has_hook(old) != has_hook(new) && is_deleting(new) {

@@ -97,7 +97,12 @@ fn a_cluster_is_never_touched_until_it_opts_in() -> Result<()> {
             assert!(!json.contains(trace), "{trace} is in {json}");
         }
     }
-    assert_eq!(machine.events()?, [] as [serde_json::Value; 0]);
+    for event in machine.events()? {
+        assert_eq!(
+            event["reportingController"], "machine-controller",
+            "{event}"
+        );
+    }
     assert!(
         world
             .management

@@ -166,27 +166,24 @@ fn ask_why(world: &World, machine: &Machine, leaked: &Volume) -> Result<()> {
         text(&culprit["guest"]["detail"]).contains(HOLDER),
         "the answer does not name {HOLDER}: {answer:#}"
     );
-    let field = |indent: &str, name: &str, from: &serde_json::Value| {
-        println!("  {indent}\"{name}\": {},", from[name]);
-    };
-    println!("  {{ \"machine\": {{");
-    field("    ", "phase", &answer);
-    println!("      \"volumes\": [{{");
-    for name in [
+    let fields = [
         "claim",
         "devices",
         "reason",
         "guest",
         "kubernetes",
         "nextStep",
-    ] {
-        field("      ", name, culprit);
-    }
-    let rest = format!(
-        "(shortened: other fields and {} other volumes left out)",
+    ];
+    let fields = fields.map(|name| format!("      \"{name}\": {}", culprit[name]));
+    let note = format!(
+        "(shortened: {} other volumes and some fields left out)",
         volumes.len() - 1
     );
-    println!("      }}] }} }}  {}\n", paint("2", &rest));
+    println!(
+        "  {{\"machine\": {{\"phase\": {}, \"volumes\": [{{",
+        answer["phase"]
+    );
+    println!("{}\n  }}]}}}}  {}\n", fields.join(",\n"), paint("2", &note));
     Ok(())
 }
 
