@@ -73,6 +73,7 @@ impl Node {
         self.wait_attached(&pod)?;
 
         guest.inside(|| volumes.iter().try_for_each(|v| self.mount_volume(&pod, v)))?;
+        self.wait_journalled(&volumes)?;
         pod.object.patch_status(&json!({ "phase": "Running" }))?;
         let mut pods = lock(&self.pods);
         pods.push(pod);

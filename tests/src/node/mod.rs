@@ -22,6 +22,7 @@ use crate::{
         lock,
         process::{Process, command},
         random_hex,
+        wait::wait_until,
     },
     kubernetes::{Api, Object, kinds::NODE},
     unmoor::{
@@ -33,6 +34,7 @@ use crate::{
 
 /// The rig's CSI driver.
 pub const DRIVER: &str = "disk.rig.unmoor.dev";
+const STATE_DIR: &str = "/var/lib/unmoor";
 
 /// A Ready Node with an agent pod. Until it is booted it exists only in the API, which is cheap.
 pub struct Node {
@@ -150,7 +152,7 @@ impl Node {
         agent.args(["--ca-file", ca_file, "--token-file", token_file]);
         agent.args([
             "--state-dir",
-            "/var/lib/unmoor",
+            STATE_DIR,
             "--host-devices",
             &guest.loops.host_devices(),
         ]);
@@ -161,6 +163,27 @@ impl Node {
     /// Ends the agent as a crash would.
     pub fn kill_agent(&self) {
         lock(&self.agent).take();
+    }
+
+    /// Waits until the agent, if one runs, has these volumes in its journal. A real pod lives far
+    /// longer than a scan takes; a test's pod might be gone before the agent has looked.
+    fn wait_journalled(&self, volumes: &[Arc<Volume>]) -> Result<()> {
+        if lock(&self.agent).is_none() {
+            return Ok(());
+        }
+        let guest = self.guest()?;
+        wait_until("the agent to note the volumes", || {
+            self.check_agent()?;
+            let journal: String = guest.inside(|| {
+                let files = fs::read_dir(STATE_DIR).into_iter().flatten().flatten();
+                Ok(files
+                    .flat_map(|file| fs::read_to_string(file.path()))
+                    .collect())
+            })?;
+            Ok(volumes
+                .iter()
+                .all(|volume| journal.contains(&volume.persistent_volume)))
+        })
     }
 
     pub(crate) fn check_agent(&self) -> Result<()> {
