@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use unmoor_tests::{
     kubernetes::api::{condition, items},
-    node::{Detach, Volume},
+    node::{Detach, Holder, Volume},
     world::{Machine, Options, World},
 };
 
@@ -87,6 +87,14 @@ fn without_unmoor_the_vm_is_deleted_with_a_disk_in_use() -> Result<()> {
     Ok(())
 }
 
+/// Ends the leak and detaches its disk, which must release the Machine.
+fn stop_leak(machine: &Machine, leaked: &Volume, holder: Holder) -> Result<()> {
+    drop(holder);
+    leaked.finish_detach()?;
+    machine.expect_released("True/Detached")?;
+    Ok(())
+}
+
 fn holds_for_a_leaked_mount(world: &World) -> Result<()> {
     let machine = world.machine("worker")?;
     let (leaked, holder) = leak_a_volume(&machine)?;
@@ -103,10 +111,7 @@ fn holds_for_a_leaked_mount(world: &World) -> Result<()> {
         ],
     );
 
-    drop(holder);
-    leaked.finish_detach()?;
-    machine.expect_released("True/Detached")?;
-    Ok(())
+    stop_leak(&machine, &leaked, holder)
 }
 
 #[test]
@@ -163,10 +168,7 @@ fn an_undrained_machine_keeps_its_hook_even_with_no_volumes() -> Result<()> {
     let (leaked, holder) = leak_a_volume(&machine)?;
     pre_drain(None)?;
     machine.expect_held("False/InUseInGuest")?;
-    drop(holder);
-    leaked.finish_detach()?;
-    machine.expect_released("True/Detached")?;
-    Ok(())
+    stop_leak(&machine, &leaked, holder)
 }
 
 #[test]
@@ -190,10 +192,7 @@ fn a_hold_survives_the_death_of_coordinator_and_agent() -> Result<()> {
     let verdict = machine.expect_held("False/InUseInGuest")?;
     assert_mentions(&verdict.message, &[&leaked.claim, HOLDER]);
 
-    drop(holder);
-    leaked.finish_detach()?;
-    machine.expect_released("True/Detached")?;
-    Ok(())
+    stop_leak(&machine, &leaked, holder)
 }
 
 #[test]
@@ -221,9 +220,7 @@ fn a_hold_disturbs_no_other_condition_and_keeps_its_own_stable() -> Result<()> {
         condition(&settled, "VolumesDetached")
     );
 
-    drop(holder);
-    leaked.finish_detach()?;
-    machine.expect_released("True/Detached")?;
+    stop_leak(&machine, &leaked, holder)?;
     let history = machine.object.history();
     let judged = history
         .iter()
