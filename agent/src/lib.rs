@@ -21,6 +21,7 @@ mod patterns;
 mod session;
 #[cfg(test)]
 mod testing;
+mod tunnel;
 mod walk;
 
 pub use commands::{Cli, Error};

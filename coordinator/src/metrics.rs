@@ -178,11 +178,15 @@ fn holds(engine: &Engine, registry: &mut Registry) {
 fn coverage(engine: &Engine, registry: &mut Registry) {
     let machines = gauges(registry, "machines", "Machines of an opted-in Cluster");
     let hooked = gauges(registry, "machines_hooked", "Those that carry the hook");
-    let with_node = gauges(registry, "machines_with_node", "Those that have a Node");
+    let with_node = gauges(
+        registry,
+        "machines_with_node",
+        "Those that have a Linux Node",
+    );
     let with_agent = gauges(
         registry,
         "machines_with_agent",
-        "Those whose agent is connected",
+        "Those whose agent is connected, or running and reached by tunnel",
     );
     let up = gauges(
         registry,
@@ -190,17 +194,29 @@ fn coverage(engine: &Engine, registry: &mut Registry) {
         "Whether the workload cluster can be read",
     );
     let enforced = gauges(registry, "cluster_enforced", "Whether its mode is enforce");
+    let cloud_up = gauges(registry, "cloud_up", "Whether its cloud credentials work");
     for workload in engine.workloads.all() {
         let cluster = &workload.cluster;
         let labels = cluster_labels(&cluster.namespace, &cluster.name);
         let all = engine.machines.indexed(&Machine::cluster_index(cluster));
         let count = |test: &dyn Fn(&Machine) -> bool| all.iter().filter(|m| test(m)).count() as u64;
-        let connected = |node: &String| workload.agents.is_connected(node);
+        let connected = |node: &String| workload.has_agent(node);
         machines(&labels, count(&|_| true));
         hooked(&labels, count(&|m| m.hook.is_some()));
-        with_node(&labels, count(&|m| m.node.is_some()));
+        with_node(
+            &labels,
+            count(&|m| {
+                m.node
+                    .as_ref()
+                    .is_some_and(|node| !workload.is_windows(node))
+            }),
+        );
         with_agent(&labels, count(&|m| m.node.as_ref().is_some_and(connected)));
         up(&labels, workload.trouble().is_none().into());
+        match engine.cloud_health(cluster).finding {
+            Finding::NotAsked => {}
+            finding => cloud_up(&labels, (finding == Finding::Clear).into()),
+        }
         let mode = engine.clusters.get(cluster).map(|cluster| cluster.mode);
         enforced(&labels, (mode == Some(Mode::Enforce)).into());
     }

@@ -18,3 +18,9 @@ pub const TOKEN_AUDIENCE: &str = "unmoor";
 pub const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 /// Cluster API's label for sharing objects among controllers.
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
+/// The Cluster annotation that names its cloud credentials Secret.
+pub const CREDENTIALS_ANNOTATION: &str = "unmoor.dev/cloud-credentials";
+/// The Cluster annotation that lets Unmoor taint the Node of a VM that is proven off.
+pub const OUT_OF_SERVICE_ANNOTATION: &str = "unmoor.dev/out-of-service";
+/// The Machine annotation that pins where the cloud witness saw its VM.
+pub const SCOPE_ANNOTATION: &str = "unmoor.dev/cloud-scope";

@@ -2,9 +2,9 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use clap::{Args, ValueEnum};
+use clap::{ArgAction, Args, ValueEnum, builder::ArgPredicate};
 
-use crate::{evidence::drivers::RiskList, k8s::Key};
+use crate::{evidence::drivers::RiskList, guest::tunnel::Destination, k8s::Key};
 
 #[derive(Args, Debug)]
 pub struct Options {
@@ -93,6 +93,21 @@ pub struct Settings {
     /// The only ServiceAccount whose pods may report
     #[arg(long, env = "UNMOOR_AGENT_SERVICE_ACCOUNT", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-agent", value_parser = key)]
     pub agent_service_account: Key,
+    /// Reach agents by a port-forward to their pods [default: true without --listen]
+    #[arg(long, env = "UNMOOR_TUNNEL", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", default_value = "true", default_value_if("listen", ArgPredicate::IsPresent, "false"), hide_default_value = true, action = ArgAction::Set)]
+    tunnel: bool,
+    /// The DaemonSet whose pods the tunnel leads to
+    #[arg(long, env = "UNMOOR_AGENT_DAEMON_SET", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-agent", value_parser = key)]
+    agent_daemon_set: Key,
+    /// The port of their --tunnel-listen
+    #[arg(long, env = "UNMOOR_TUNNEL_PORT", value_name = "PORT", default_value_t = 9556, value_parser = clap::value_parser!(u16).range(1..))]
+    tunnel_port: u16,
+    /// Ask this WitnessService about Machines whose providerID starts with SCHEME://
+    #[arg(long, env = "UNMOOR_WITNESS_PLUGIN", value_name = "SCHEME=URL", value_delimiter = ',', value_parser = plugin)]
+    pub witness_plugin: Vec<(String, String)>,
+    /// The most VMs to look up each second in one cloud account
+    #[arg(long, env = "UNMOOR_CLOUD_REQUESTS_PER_SECOND", value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    pub cloud_requests_per_second: u32,
     /// Keep a Departure this long after its Machine has gone
     #[arg(long, env = "UNMOOR_DEPARTURE_RETENTION", value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
     pub departure_retention: Duration,
@@ -105,6 +120,13 @@ impl Settings {
     pub fn reconnect_grace(&self) -> Duration {
         let usual = (self.doubt_timeout).clamp(Duration::from_secs(10), Duration::from_secs(30));
         self.reconnect_grace.unwrap_or(usual)
+    }
+
+    pub fn tunnel_destination(&self) -> Option<Destination> {
+        self.tunnel.then(|| Destination {
+            daemon_set: self.agent_daemon_set.clone(),
+            port: self.tunnel_port,
+        })
     }
 
     pub fn risks(&self) -> RiskList {
@@ -147,6 +169,15 @@ fn positive(text: &str) -> Result<Duration, String> {
             Err("it must be at most a year".into())
         }
         parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+fn plugin(text: &str) -> Result<(String, String), String> {
+    match text.trim().split_once('=') {
+        Some((scheme, url)) if !scheme.is_empty() && !scheme.contains(':') && url.contains(':') => {
+            Ok((scheme.into(), url.into()))
+        }
+        _ => Err("expected SCHEME=URL, such as proxmox=http://127.0.0.1:7000".into()),
     }
 }
 

@@ -11,16 +11,13 @@ use tonic::{
     service::Routes,
     transport::{Server, server::TcpIncoming},
 };
-use unmoor_proto::{
-    DESCRIPTORS, MAX_REPORT_BYTES,
-    v1::{agent_service_server::AgentServiceServer, query_service_server::QueryServiceServer},
-};
+use unmoor_proto::{DESCRIPTORS, v1::query_service_server::QueryServiceServer};
 
 use crate::{
     capi::{Cluster, Machine},
     departure::Stored,
     engine::Engine,
-    guest::{Reports, listener, tls},
+    guest::{Reports, listener, service, tls},
     k8s::{self, Api, Mirrored, kubeconfig},
     leader::Lease,
     metrics, one_line,
@@ -29,9 +26,6 @@ use crate::{
 };
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
-/// Small, so that thousands of stalled streams cannot buffer gigabytes.
-const AGENT_WINDOW_BYTES: u32 = 64 * 1024;
-const MAX_STREAMS_PER_CONNECTION: u32 = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -200,18 +194,12 @@ async fn serve_agents(
     tls: TlsAcceptor,
     limits: listener::Limits,
 ) -> Result<(), Error> {
-    let reports = AgentServiceServer::new(Reports(engine.clone()))
-        .max_decoding_message_size(MAX_REPORT_BYTES);
+    let reports = service::limited(Reports(engine.clone()));
     let shutdown = engine.shutdown.clone().cancelled_owned();
     let incoming = listener::accept(socket, tls, limits, move || {
         engine.metrics.refused_connection();
     });
-    Server::builder()
-        .http2_keepalive_interval(Some(Duration::from_secs(30)))
-        .http2_keepalive_timeout(Some(Duration::from_secs(10)))
-        .initial_stream_window_size(AGENT_WINDOW_BYTES)
-        .initial_connection_window_size(AGENT_WINDOW_BYTES)
-        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+    service::server()
         .add_routes(
             with_health("unmoor.v1.AgentService")
                 .await?

@@ -22,6 +22,11 @@ use crate::{
 /// Why a command could not do its job.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("cannot listen on {address}: {cause}")]
+    Listen {
+        address: std::net::SocketAddr,
+        cause: std::io::Error,
+    },
     #[error("cannot start: {0}")]
     Start(io::Error),
     #[error("cannot write the output: {0}")]

@@ -1,6 +1,6 @@
 //! `run`: the daemon.
 
-use std::{future, io::IsTerminal, path::PathBuf, process::ExitCode, sync::Arc};
+use std::{future, io::IsTerminal, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc};
 
 use clap::{Args, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
@@ -12,6 +12,7 @@ use crate::{
     assess::Depth,
     dial::{Address, Dialler},
     monitor::{self, Monitor, Report},
+    tunnel,
 };
 
 #[derive(Args)]
@@ -41,6 +42,9 @@ pub struct Flags {
     #[arg(long, env = "UNMOOR_CLUSTER", value_name = "NAMESPACE/NAME")]
     #[arg(requires = "coordinator", value_parser = cluster)]
     cluster: Option<AsciiMetadataValue>,
+    /// Report to coordinators that port-forward to this loopback address
+    #[arg(long, env = "UNMOOR_TUNNEL_LISTEN", value_name = "ADDR", value_parser = tunnel::loopback)]
+    tunnel_listen: Option<SocketAddr>,
     #[command(flatten)]
     node: NodeFlags,
     /// How to write the log
@@ -86,6 +90,14 @@ pub async fn execute(flags: Flags) -> Result<ExitCode, Error> {
         })
     })();
     dialler.as_ref().map(Dialler::credentials).transpose()?;
+    let listener = match flags.tunnel_listen {
+        Some(address) => Some(
+            tokio::net::TcpListener::bind(address)
+                .await
+                .map_err(|cause| Error::Listen { address, cause })?,
+        ),
+        None => None,
+    };
 
     let log = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
@@ -105,8 +117,15 @@ pub async fn execute(flags: Flags) -> Result<ExitCode, Error> {
             None => future::pending::<()>().await,
         }
     };
+    let serve = async {
+        match &listener {
+            Some(listener) => tunnel::serve(listener, &monitor).await,
+            None => future::pending::<()>().await,
+        }
+    };
     tokio::select! {
         () = report => {}
+        () = serve => {}
         () = log_troubles(&monitor) => return Err(Error::Scanner),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use super::{API_VERSION, Reference};
 use crate::{
     k8s::{Fields, Key, Kind, Mirrored},
-    names::MODE_LABEL,
+    names::{CREDENTIALS_ANNOTATION, MODE_LABEL, OUT_OF_SERVICE_ANNOTATION},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,10 @@ pub struct Cluster {
     pub paused: bool,
     pub deleting: bool,
     pub control_plane: Option<Reference>,
+    /// The name of its cloud credentials Secret.
+    pub cloud_credentials: Option<String>,
+    /// It lets Unmoor taint the Node of a VM that is proven off.
+    pub out_of_service: bool,
 }
 
 impl Mirrored for Cluster {
@@ -59,6 +63,10 @@ impl Mirrored for Cluster {
                 Some("enforce") => Mode::Enforce,
                 Some(_) => Mode::Invalid,
             },
+            cloud_credentials: (object.annotations().get(CREDENTIALS_ANNOTATION))
+                .map(|name| name.trim().to_owned()),
+            out_of_service: (object.annotations().get(OUT_OF_SERVICE_ANNOTATION))
+                .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
             paused: object.data.flag("/spec/paused") == Some(true),
             deleting: object.metadata.deletion_timestamp.is_some(),
             control_plane: Reference::at(&object.data, "/spec/controlPlaneRef"),

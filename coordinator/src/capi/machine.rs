@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How far Cluster API has come with the deletion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Stage {
     Running,
     Draining,
@@ -63,6 +63,8 @@ pub struct Machine {
     pub provider_id: String,
     pub node: Option<String>,
     pub identity: Option<Identity>,
+    /// Where the cloud witness has seen its VM.
+    pub cloud_scope: Option<String>,
     pub infrastructure: Option<Reference>,
     /// The value of Unmoor's hook annotation, if it is there.
     pub hook: Option<String>,
@@ -112,6 +114,10 @@ impl Mirrored for Machine {
             .and_then(|json| serde_json::from_str::<Identity>(json).ok())
             // A copy of another Machine's manifest brings that Machine's pin along.
             .filter(|pin| pin.provider_id == provider_id && !pin.node.is_empty());
+        let cloud_scope = (annotations.get(names::SCOPE_ANNOTATION))
+            .and_then(|json| serde_json::from_str::<Value>(json).ok())
+            .filter(|pin| pin.text("/providerID") == provider_id)
+            .map(|pin| pin.text("/scope").to_owned());
         let deleting = object.metadata.deletion_timestamp.is_some();
         let (stage, progress) = stage(deleting, condition("Deleting"));
         let drained = data.condition("/status/deprecated/v1beta1/conditions", "DrainingSucceeded");
@@ -128,6 +134,7 @@ impl Mirrored for Machine {
                 .filter(|name| !name.is_empty())
                 .or_else(|| identity.as_ref().map(|pin| pin.node.clone())),
             identity,
+            cloud_scope,
             infrastructure: Reference::at(data, "/spec/infrastructureRef"),
             hook: annotations.get(names::HOOK).cloned(),
             skip: has(names::SKIP_ANNOTATION),

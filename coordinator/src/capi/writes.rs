@@ -35,6 +35,21 @@ pub async fn annotate(
         let pin = json!(pin).to_string();
         annotations.insert(names::IDENTITY_ANNOTATION.into(), pin.into());
     }
+    patch_annotations(api, machine, annotations).await
+}
+
+/// Stores where the cloud witness has seen the Machine's VM.
+pub async fn pin_scope(api: &Api, machine: &Machine, scope: &str) -> Result<Machine, k8s::Error> {
+    let pin = json!({ "version": 1, "providerID": machine.provider_id, "scope": scope });
+    let annotation = (names::SCOPE_ANNOTATION.into(), pin.to_string().into());
+    patch_annotations(api, machine, [annotation].into_iter().collect()).await
+}
+
+async fn patch_annotations(
+    api: &Api,
+    machine: &Machine,
+    annotations: serde_json::Map<String, Value>,
+) -> Result<Machine, k8s::Error> {
     if annotations.is_empty() {
         return Ok(machine.clone());
     }

@@ -1,6 +1,8 @@
 //! How a record changes as a deletion goes on. Pure, like the verdict.
 
-use super::{DepartureStatus, Ending, Entry, JudgedVolume, Outcome, Phase};
+use unmoor_proto::text::printable;
+
+use super::{DepartureStatus, Ending, Entry, JudgedVolume, Outcome, Override, Phase};
 use crate::{
     time::Time,
     verdict::{Evidence, Finding, Verdict},
@@ -75,12 +77,21 @@ impl DepartureStatus {
             held_seconds: u32::try_from(held.unwrap_or_default().as_secs()).unwrap_or(u32::MAX),
         });
         let what = match kind {
-            Ending::Overridden => "Someone else removed the hook.",
+            Ending::Overridden => return self.note(self.override_note(), now),
             Ending::OptedOut => "The Machine or its Cluster opted out.",
             Ending::Moved => "The Machine was removed while paused, as in clusterctl move.",
             Ending::Released | Ending::Observed => return,
         };
         self.note(what.into(), now);
+    }
+
+    pub fn override_note(&self) -> String {
+        match &self.overridden {
+            Some(Override { by, reason, .. }) => {
+                printable(&format!("{by} removed the hook: {reason}"), 400)
+            }
+            None => "Someone else removed the hook.".into(),
+        }
     }
 
     /// Whether nothing more is to be judged.

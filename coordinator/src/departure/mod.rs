@@ -83,6 +83,9 @@ pub struct DepartureStatus {
     /// How it ended. While the phase is still Held, the hook is about to be removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+    /// Who removed the hook with `kubectl unmoor release`, and why.
+    #[serde(rename = "override", skip_serializing_if = "Option::is_none")]
+    pub overridden: Option<Override>,
     /// When the Machine was found gone. The record's retention counts from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_gone_at: Option<Time>,
@@ -132,6 +135,13 @@ pub enum Ending {
     Observed,
     // The Machine went away while paused, as it does in `clusterctl move`.
     Moved,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Override {
+    pub by: String,
+    pub reason: String,
+    pub at: Time,
 }
 
 /// The CRD as YAML.

@@ -206,6 +206,18 @@ impl Store {
         Ok(())
     }
 
+    /// `kubectl unmoor release` writes to the record behind the working copy's back.
+    pub async fn read_override(&self, record: &mut Stored) -> Result<(), k8s::Error> {
+        match self.api.get(&Stored::kind(), &record.key).await {
+            Ok(Some(live)) => {
+                record.status.overridden = Stored::from_object(&live).status.overridden;
+            }
+            Err(error) if !error.is_refusal() => return Err(error),
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// Drops the working copy.
     pub fn forget(&self, machine: &Key) {
         self.working.locked().remove(machine);

@@ -16,6 +16,9 @@ impl Engine {
         record: &mut Stored,
         phase: Phase,
     ) -> Result<(), k8s::Error> {
+        if record.status.outcome.is_none() {
+            self.departures.read_override(record).await?;
+        }
         let (mut status, now) = (record.status.clone(), Time::now());
         let announced = status.is_over();
         let ending = match (status.hooked, status.clocks.paused_since) {
@@ -32,10 +35,8 @@ impl Engine {
         if !announced && status.hooked && ending != Ending::Moved {
             let note = match ending {
                 Ending::Released => status.message.clone(),
-                _ => format!(
-                    "The hook came off without a verdict. Until then: {}",
-                    status.message
-                ),
+                Ending::Overridden => format!("{}\n{}", status.override_note(), status.message),
+                _ => format!("The Machine or its Cluster opted out.\n{}", status.message),
             };
             tracing::info!(reason, explanation = note, "released");
             let event = Event {

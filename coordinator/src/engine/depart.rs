@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::{Engine, Next};
 use crate::{
     capi::{Cluster, Machine, Mode, Stage, surroundings::Infrastructure, writes},
@@ -40,6 +42,13 @@ impl Engine {
 
         let mut status = record.status.clone();
         let inquiry = self.inquire(machine, cluster, &workload, &status).await;
+        let machine = &match inquiry
+            .cloud_scope
+            .filter(|_| machine.cloud_scope.is_none())
+        {
+            Some(scope) => writes::pin_scope(&self.api, machine, &scope).await?,
+            None => machine.clone(),
+        };
         let (evidence, now) = (&inquiry.evidence, Time::now());
         let verdict = verdict(
             evidence,
@@ -69,7 +78,8 @@ impl Engine {
             return Ok(None);
         }
         let review = verdict.review_at.map(|at| at.since(Time::now()));
-        Ok(Some(review.map_or(RECHECK, |review| review.min(RECHECK))))
+        let look = inquiry.next_look.map(|at| at - Instant::now());
+        Ok([review, look, Some(RECHECK)].into_iter().flatten().min())
     }
 
     /// Explains the verdict on the Machine, and returns whether the hook came off.

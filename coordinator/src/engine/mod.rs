@@ -4,7 +4,9 @@
 //! evidence from `inquiry`, and `conclude` closes and expires the record.
 
 mod conclude;
+mod credentials;
 mod depart;
+mod hearing;
 mod inquiry;
 mod pods;
 mod protect;
@@ -22,6 +24,7 @@ use self::queue::Queue;
 use crate::{
     Lock,
     capi::{Cluster, Machine, Mode, Stage},
+    cloud::Clouds,
     departure::{Store, Stored},
     k8s::{
         self, Api, Health, Key, Mirror, Mirrored, Scope,
@@ -64,7 +67,8 @@ pub struct Engine {
     pub clusters: Mirror<Cluster>,
     pub departures: Store,
     pub workloads: Workloads,
-    pub metrics: Metrics,
+    pub clouds: Clouds,
+    pub metrics: Arc<Metrics>,
     /// Each Machine's key, after each pass over it.
     pub passes: broadcast::Sender<Key>,
     pub shutdown: CancellationToken,
@@ -93,10 +97,16 @@ impl Engine {
             workloads: Workloads::new(
                 api.with_own_queue(MAX_BACKGROUND_REQUESTS),
                 settings.resync_interval,
+                settings.tunnel_destination(),
                 waker.clone(),
                 shutdown.clone(),
             ),
-            metrics: Metrics::default(),
+            clouds: Clouds::new(
+                api.with_own_queue(MAX_BACKGROUND_REQUESTS),
+                &settings.witness_plugin,
+                settings.cloud_requests_per_second,
+            ),
+            metrics: Arc::default(),
             passes: broadcast::Sender::new(1024),
             shutdown,
             background: api.with_own_queue(MAX_BACKGROUND_REQUESTS),
@@ -185,40 +195,54 @@ impl Engine {
         }
     }
 
-    fn connect(&self, key: &Key) {
-        let opted_in = self.clusters.get(key).filter(|c| c.mode != Mode::Off);
-        (self.workloads).set(key, opted_in.as_ref().map(|c| c.uid.as_str()));
+    /// Opens or closes the ways to a Cluster's witnesses, as its label now demands.
+    fn connect(self: &Arc<Self>, key: &Key) {
+        let Some(cluster) = self.clusters.get(key).filter(|c| c.mode != Mode::Off) else {
+            self.workloads.set(key, None);
+            return self.clouds.disconnect(key);
+        };
+        if let Some(workload) = self.workloads.set(key, Some(&cluster.uid)) {
+            let check = (self.clone()).check_credentials(key.clone(), self.clouds.connect(key));
+            tokio::spawn(workload.closed.clone().run_until_cancelled_owned(check));
+        } else if let Some(link) = self.clouds.link(key) {
+            link.changed.notify_one();
+        }
     }
 
-    fn warn_of_invalid_mode(&self, key: &Key) {
+    fn warn_of_invalid_mode(self: &Arc<Self>, key: &Key) {
         let Some(cluster) = self.clusters.get(key).filter(|c| c.mode == Mode::Invalid) else {
             return;
         };
-        let api = self.background.clone();
+        let engine = self.clone();
         tokio::spawn(async move {
             let note = format!(
                 "The label {MODE_LABEL} is {:?}, but must be \"enforce\" or \"observe\". Hooks in \
                  place are honoured and no new ones are placed. To opt out, remove the label.",
                 cluster.labels[MODE_LABEL]
             );
-            tracing::warn!(cluster = %cluster.key, "{note}");
             let event = Event {
                 warning: true,
                 action: "Protect",
                 reason: "InvalidMode",
                 note: &note,
             };
-            let about = (&Cluster::kind(), &cluster.key, cluster.uid.as_str());
-            if let Err(error) = events::post(&api, about, &event).await {
-                tracing::warn!(%error, "cannot post an Event");
-            }
+            engine.post_on_cluster(&cluster, &event).await;
         });
+    }
+
+    async fn post_on_cluster(&self, cluster: &Cluster, event: &Event<'_>) {
+        tracing::warn!(cluster = %cluster.key, "{}", event.note);
+        let about = (&Cluster::kind(), &cluster.key, cluster.uid.as_str());
+        if let Err(error) = events::post(&self.background, about, event).await {
+            tracing::warn!(%error, "cannot post an Event");
+        }
     }
 
     /// One pass. After a failure the cache may be what is wrong, so a retry reads live.
     async fn reconcile(&self, key: &Key, retrying: bool) -> Next {
         let expiry = self.close_records(key).await?;
         let Some(cached) = self.machines.get(key) else {
+            self.clouds.forget(key);
             return Ok(expiry);
         };
         let cluster = self.clusters.get(&cached.cluster);

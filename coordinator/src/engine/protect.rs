@@ -3,6 +3,7 @@
 use super::{Engine, Next};
 use crate::{
     capi::{Cluster, Machine, Mode, writes},
+    cloud::Pinning,
     names::MANAGER,
 };
 
@@ -26,10 +27,21 @@ impl Engine {
         let pin = (self.workloads.of(cluster).zip(machine.node.as_ref()))
             .filter(|_| mode != Mode::Off)
             .and_then(|(workload, node)| workload.cached_tenant(machine, node).pin(machine));
-        writes::annotate(&self.background, machine, hooked, pin.as_ref()).await?;
+        let stored = writes::annotate(&self.background, machine, hooked, pin.as_ref()).await?;
         if hooked != machine.hook.is_some() {
             tracing::info!(mode = mode.as_str(), hooked, "hook changed");
         }
-        Ok(None)
+        if mode == Mode::Off || machine.cloud_scope.is_some() {
+            return Ok(None);
+        }
+        match self.clouds.find_scope(&stored, cluster).await {
+            Pinning::Found(scope) => {
+                writes::pin_scope(&self.background, &stored, &scope).await?;
+                self.clouds.forget(&machine.key);
+                Ok(None)
+            }
+            Pinning::Retry(after) => Ok(Some(after)),
+            Pinning::NotAsked => Ok(None),
+        }
     }
 }

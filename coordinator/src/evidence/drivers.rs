@@ -161,6 +161,25 @@ pub fn handle_key(driver: &str, handle: &str) -> String {
     }
 }
 
+/// Whether a handle from the cloud means this volume. A vmdk's folder has both a name and a UUID,
+/// so only the file's own name is compared.
+pub fn same_disk(volume: &VolumeId, handle: &str) -> bool {
+    let file = |path: &str| {
+        let name = path.rsplit(['/', ']']).next().unwrap_or(path).trim();
+        name.trim_end_matches(".vmdk").to_owned()
+    };
+    if volume.driver == VSPHERE && is_path(volume) && handle.starts_with('[') {
+        return file(&volume.handle) == file(handle);
+    }
+    handle_key(&volume.driver, &volume.handle) == handle_key(&volume.driver, handle)
+}
+
+/// Whether a platform that knows this volume's driver would list it among a VM's disks.
+pub fn is_disk(volume: &VolumeId) -> bool {
+    let not_attached = ["file:", "local-ebs://"];
+    !volume.handle.is_empty() && !not_attached.iter().any(|p| volume.handle.starts_with(p))
+}
+
 /// Which volumes are destroyed with their VM.
 #[derive(Clone, Debug, Default)]
 pub struct RiskList {
@@ -171,13 +190,15 @@ pub struct RiskList {
 }
 
 impl RiskList {
-    pub fn dies_with_vm(&self, volume: &VolumeId) -> bool {
+    /// `cloud_says` overrules the built-in list, but not a driver that the operator added.
+    pub fn dies_with_vm(&self, volume: &VolumeId, cloud_says: Option<bool>) -> bool {
         let built_in = match volume.driver.as_str() {
             VSPHERE => volume.handle.to_ascii_lowercase().contains(".vmdk") || is_path(volume),
             CLOUDSTACK | ELF => true,
             _ => false,
         };
-        (built_in || self.added.contains(&volume.driver)) && !self.removed.contains(&volume.driver)
+        let listed = !self.removed.contains(&volume.driver);
+        (listed && self.added.contains(&volume.driver)) || cloud_says.unwrap_or(listed && built_in)
     }
 }
 
@@ -187,7 +208,7 @@ fn is_path(volume: &VolumeId) -> bool {
 }
 
 /// A serial as it is, and as virtio-blk cuts it with or without its punctuation.
-fn serial_marks(serial: &str) -> impl Iterator<Item = String> {
+pub fn serial_marks(serial: &str) -> impl Iterator<Item = String> + use<> {
     let cut = |text: &str| text.get(..VIRTIO_SERIAL_BYTES).and_then(id_mark);
     [id_mark(serial), cut(serial), cut(&plain(serial))]
         .into_iter()

@@ -30,6 +30,13 @@ pub struct Traces<'a> {
     disputed: Option<&'a Disk>,
 }
 
+/// Enters the volumes that kubelet mounted.
+pub fn enter_mounted(ledger: &mut Ledger<'_>, snapshot: &Snapshot) {
+    for seen in &snapshot.volumes {
+        ledger.entry(&seen.driver, &seen.handle, &seen.persistent_volume);
+    }
+}
+
 /// Enters every volume that the guest shows. The result is keyed by ledger index.
 pub fn enter<'a>(ledger: &mut Ledger<'_>, snapshot: &'a Snapshot) -> BTreeMap<usize, Traces<'a>> {
     let disks: BTreeMap<&str, &Disk> = (snapshot.disks.iter())

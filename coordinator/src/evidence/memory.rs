@@ -30,12 +30,13 @@ pub fn let_stand(now: &mut Witnesses, before: &Witnesses, binding: bool) {
     }
 }
 
-/// What is left of the guest's testimony after a reboot, which ends every use but detaches nothing.
+/// What is left of the guest's testimony after a reboot or power-off, which ends every use but
+/// detaches nothing.
 pub fn after_reboot(before: &Volume) -> Testimony {
     match before.said.guest.finding {
         Finding::InUse | Finding::Idle if before.attaches => Testimony::new(
             Finding::Idle,
-            "not known to have left since the node rebooted",
+            "not known to have left since the node last stopped",
         ),
         _ => Testimony::default(),
     }

@@ -6,6 +6,7 @@
 //! guest Snapshot ─────┘
 //! ```
 
+mod cloud;
 pub mod drivers;
 mod guest;
 mod holders;
@@ -19,6 +20,7 @@ pub use ledger::{Catalog, is_csi};
 
 use self::{drivers::RiskList, ledger::Ledger, memory::Memory};
 use crate::{
+    cloud::{Reading, witness::Power},
     verdict::{Finding, StayingPod, Testimony, Volume, Witnesses},
     workload::{View, objects::Pod},
 };
@@ -30,6 +32,7 @@ pub struct Sources<'a> {
     pub snapshot: Result<&'a Snapshot, &'a Testimony>,
     /// The agent ignored a rescan request, so its snapshot can accuse but not acquit.
     pub unanswered: bool,
+    pub cloud: &'a Reading,
     pub catalog: &'a dyn Catalog,
     pub risks: &'a RiskList,
     pub memory: &'a Memory,
@@ -40,6 +43,11 @@ pub fn hear(sources: &Sources<'_>) -> (Witnesses, Vec<Volume>) {
     let Sources { view, memory, .. } = *sources;
     let mut ledger = Ledger::new(sources.catalog, &memory.volumes);
     let mut claims = kubernetes::enter(&mut ledger, view);
+    // Serials from the cloud find disks in the guest, and volumes from the guest find cloud disks.
+    if let Ok(snapshot) = sources.snapshot {
+        guest::enter_mounted(&mut ledger, snapshot);
+    }
+    let listed = cloud::enter(&mut ledger, sources.cloud);
     let mut traces = (sources.snapshot)
         .map(|snapshot| guest::enter(&mut ledger, snapshot))
         .unwrap_or_default();
@@ -62,11 +70,12 @@ pub fn hear(sources: &Sources<'_>) -> (Witnesses, Vec<Volume>) {
                 .then("check the workload cluster's API server and kubeconfig Secret"),
             None => Testimony::new(Finding::Clear, ""),
         },
-        cloud: Testimony::new(Finding::NotAsked, "no cloud witness is configured"),
+        cloud: cloud::overall(sources.cloud),
     };
-    let rebooted = view.own_node().is_some_and(|node| {
-        !memory.boot_id.is_empty() && !node.boot_id.is_empty() && node.boot_id != memory.boot_id
-    });
+    let rebooted = sources.cloud.power() != Power::On
+        || view.own_node().is_some_and(|node| {
+            !memory.boot_id.is_empty() && !node.boot_id.is_empty() && node.boot_id != memory.boot_id
+        });
 
     let mut volumes = ledger.volumes;
     for (index, volume) in volumes.iter_mut().enumerate() {
@@ -77,22 +86,32 @@ pub fn hear(sources: &Sources<'_>) -> (Witnesses, Vec<Volume>) {
         volume.attaches |= is_csi(driver)
             && view.doubt.is_none()
             && sources.catalog.attach_required(driver) != Some(false);
-        volume.dies_with_vm = sources.risks.dies_with_vm(&volume.id);
+        let disk = listed.get(&index).copied();
+        let cloud_silent = disk.is_none() && overall.cloud.finding == Finding::Unknown;
+        volume.dies_with_vm = (cloud_silent && volume.dies_with_vm)
+            || (sources.risks).dies_with_vm(&volume.id, disk.and_then(|disk| disk.dies_with_vm));
         volume.attaches |= volume.dies_with_vm;
 
         let mut before = volume.said.clone();
+
         if rebooted {
             before.guest = memory::after_reboot(volume);
         }
         volume.said = Witnesses {
             guest: traces.testimony(volume, view, &overall.guest),
             kubernetes: claims.testimony(volume, view, &overall.kubernetes),
-            cloud: overall.cloud.clone(),
+            cloud: Testimony::default(),
         };
+        volume.said.cloud = cloud::testimony(volume, disk, sources.cloud, &overall.cloud);
         if volume.said.guest.finding != Finding::Unknown {
             traces.identify(volume);
         }
-        memory::let_stand(&mut volume.said, &before, memory.binding);
+        // Where data is at risk, what was said before the hook stage binds too.
+        memory::let_stand(
+            &mut volume.said,
+            &before,
+            memory.binding || volume.dies_with_vm,
+        );
         volume.last_seen_attached =
             memory::last_seen_attached(&volume.said, volume.last_seen_attached || claims.any());
         if view.pods_known {

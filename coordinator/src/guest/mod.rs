@@ -5,9 +5,10 @@
 
 mod auth;
 pub mod listener;
-mod service;
+pub mod service;
 mod session;
 pub mod tls;
+pub mod tunnel;
 
 use std::{
     collections::HashMap,
@@ -49,6 +50,7 @@ pub struct Speaker {
 pub struct Agents {
     cluster: Key,
     sessions: Mutex<HashMap<String, Vec<Arc<Session>>>>,
+    tunnels: Mutex<HashMap<String, tunnel::Tunnel>>,
     since: Instant,
     changed: Notify,
     waker: Waker,
@@ -59,6 +61,7 @@ impl Agents {
         Self {
             cluster,
             sessions: Mutex::default(),
+            tunnels: Mutex::default(),
             since: Instant::now(),
             changed: Notify::new(),
             waker,
@@ -101,7 +104,7 @@ impl Agents {
     }
 
     /// Waits while this node's agent is probably just about to come back: soon after the
-    /// coordinator began to listen, and soon after its last stream ended.
+    /// coordinator began to listen, soon after its last stream ended, and while a tunnel opens.
     pub async fn reconnected(&self, node: &str) {
         let give_up = Instant::now() + RECONNECT_WINDOW;
         loop {
@@ -109,7 +112,8 @@ impl Agents {
             if self.is_connected(node) {
                 return;
             }
-            let deadline = if self.of_node(node).is_empty() {
+            let opening = (self.tunnels.locked().get(node)).is_some_and(|t| t.failure.is_none());
+            let deadline = if self.of_node(node).is_empty() && !opening {
                 self.since + RECONNECT_WINDOW
             } else {
                 give_up
@@ -127,9 +131,11 @@ impl Agents {
         node: &str,
         tenant: &Tenant,
     ) -> Result<(Arc<Session>, Arc<Snapshot>), Testimony> {
+        let tunnel = (self.tunnels.locked().get(node)).and_then(|tunnel| tunnel.failure.clone());
+        let tunnel = tunnel.map_or(String::new(), |cause| format!(": {cause}"));
         let mut silence = match tenant {
             Tenant::Own(own) if own.windows => Testimony::unknown("a Windows node has no agent"),
-            _ => Testimony::unknown(format!("no agent is connected from Node {node}"))
+            _ => Testimony::unknown(format!("no agent is connected from Node {node}{tunnel}"))
                 .then("check the unmoor-agent pod on that Node"),
         };
         for session in self.of_node(node).into_iter().rev() {

@@ -1,18 +1,27 @@
-//! `AgentService` for agents that dial in.
+//! `AgentService` for agents that dial in, and what it shares with the tunnel.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming, metadata::MetadataMap};
+use tonic::{Request, Response, Status, Streaming, metadata::MetadataMap, transport::Server};
 use unmoor_proto::{
-    CLUSTER_METADATA,
+    CLUSTER_METADATA, MAX_REPORT_BYTES,
     text::printable,
-    v1::{ReportRequest, ReportResponse, agent_service_server::AgentService},
+    v1::{
+        ReportRequest, ReportResponse,
+        agent_service_server::{AgentService, AgentServiceServer},
+    },
 };
 
 use super::{Session, Speaker, auth, listener::Ticket};
-use crate::{engine::Engine, k8s::Key, workload::Workload};
+use crate::{engine::Engine, k8s::Key, metrics::Metrics, workload::Workload};
+
+/// Small, so that thousands of stalled streams cannot buffer gigabytes.
+const WINDOW_BYTES: u32 = 64 * 1024;
+const MAX_STREAMS_PER_CONNECTION: u32 = 4;
+
+pub type ResponseStream = ReceiverStream<Result<ReportResponse, Status>>;
 
 pub struct Reports(pub Arc<Engine>);
 
@@ -40,28 +49,51 @@ impl Reports {
 
 #[tonic::async_trait]
 impl AgentService for Reports {
-    type ReportStream = ReceiverStream<Result<ReportResponse, Status>>;
+    type ReportStream = ResponseStream;
 
     async fn report(
         &self,
         request: Request<Streaming<ReportRequest>>,
-    ) -> Result<Response<Self::ReportStream>, Status> {
+    ) -> Result<Response<ResponseStream>, Status> {
         let (metadata, extensions, requests) = request.into_parts();
-        let engine = self.0.clone();
-        let admitted = self.admit(&metadata).await;
-        let (workload, speaker) = admitted.inspect_err(|status| engine.metrics.refused(status))?;
+        let metrics = self.0.metrics.clone();
+        let caller = (self.admit(&metadata).await).inspect_err(|status| metrics.refused(status))?;
         let admission = extensions.get::<Ticket>().map(Ticket::admit);
-        let (responses, stream) = mpsc::channel(16);
-        tokio::spawn(async move {
-            let (cluster, node) = (workload.cluster.clone(), speaker.node.clone());
-            tracing::debug!(%cluster, node, "agent connected");
-            if let Err(status) = Session::run(workload, speaker, requests, &responses).await {
-                tracing::info!(%cluster, node, cause = status.message(), "agent stream ended");
-                engine.metrics.refused(&status);
-                drop(responses.try_send(Err(status)));
-            }
-            drop(admission);
-        });
-        Ok(Response::new(ReceiverStream::new(stream)))
+        Ok(start(caller, requests, metrics, admission))
     }
+}
+
+/// Runs an identified agent's stream in the background. `held` is dropped when it ends.
+pub(super) fn start(
+    (workload, speaker): (Arc<Workload>, Speaker),
+    requests: Streaming<ReportRequest>,
+    metrics: Arc<Metrics>,
+    held: impl Send + 'static,
+) -> Response<ResponseStream> {
+    let (responses, stream) = mpsc::channel(16);
+    tokio::spawn(async move {
+        let (cluster, node) = (workload.cluster.clone(), speaker.node.clone());
+        tracing::debug!(%cluster, node, "agent connected");
+        if let Err(status) = Session::run(workload, speaker, requests, &responses).await {
+            tracing::info!(%cluster, node, cause = status.message(), "agent stream ended");
+            metrics.refused(&status);
+            drop(responses.try_send(Err(status)));
+        }
+        drop(held);
+    });
+    Response::new(ReceiverStream::new(stream))
+}
+
+/// The HTTP/2 settings for agents, dialling or tunnelled.
+pub fn server() -> Server {
+    Server::builder()
+        .http2_keepalive_interval(Some(Duration::from_secs(30)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(10)))
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+}
+
+pub fn limited<S: AgentService>(service: S) -> AgentServiceServer<S> {
+    AgentServiceServer::new(service).max_decoding_message_size(MAX_REPORT_BYTES)
 }

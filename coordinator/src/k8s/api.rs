@@ -18,7 +18,7 @@ use serde_json::Value;
 use tokio::{sync::Semaphore, time::timeout};
 use unmoor_proto::text::printable;
 
-use super::Key;
+use super::{Forward, Key};
 use crate::{Lock, names::MANAGER, one_line};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -267,6 +267,19 @@ impl Api {
         let params = PatchParams::apply(MANAGER).force();
         let request = api.patch_status(&key.name, &params, &patch);
         (self.send("patch the status of", target(kind, key), request)).await
+    }
+
+    pub async fn port_forward(&self, pod: &Key, port: u16) -> Result<Forward, Error> {
+        let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
+            self.client.clone(),
+            &pod.namespace,
+        );
+        let ports = [port];
+        let request = pods.portforward(&pod.name, &ports);
+        let forwarder = self
+            .send("port-forward to", format!("pod {pod}"), request)
+            .await?;
+        Ok(Forward::new(forwarder, port))
     }
 
     pub async fn delete(&self, kind: &Kind, key: &Key, uid: Option<String>) -> Result<(), Error> {

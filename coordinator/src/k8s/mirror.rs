@@ -111,15 +111,18 @@ impl<T: Mirrored> Mirror<T> {
         loop {
             let began = Instant::now();
             let Err(error) = self.follow(api, scope, &changed).await else {
+                retry = MIN_RETRY;
                 continue;
             };
             let failing = Health::Failing(error.to_string());
+            // A list that works and a watch that never does must still back off.
+            if *self.health.borrow() == Health::Synced && began.elapsed() > MAX_RETRY {
+                retry = MIN_RETRY;
+            }
             if self.set_health(failing) {
                 tracing::warn!(%error, "watch failed");
             }
-            if began.elapsed() > PAGE_TIMEOUT * 2 {
-                retry = MIN_RETRY;
-            }
+
             sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             retry = (retry * 2).min(MAX_RETRY);
         }

@@ -6,11 +6,13 @@
 mod api;
 pub mod events;
 mod fields;
+mod forward;
 pub mod kubeconfig;
 mod mirror;
 
 pub use api::{Api, Error, Kind};
 pub use fields::Fields;
+pub use forward::Forward;
 pub use mirror::{Health, Mirror, Mirrored, Scope};
 
 /// An object's namespace and name. The namespace is empty for a cluster-scoped one.

@@ -12,7 +12,13 @@ use unmoor_proto::{
     v1::{self, query_service_server::QueryService},
 };
 
-use crate::{capi::Mode, engine::Engine, k8s::Key};
+use crate::{
+    capi::{Machine, Mode},
+    engine::Engine,
+    k8s::Key,
+    verdict::{Finding, Testimony},
+    workload::Workload,
+};
 
 #[derive(Clone)]
 pub struct Queries(pub Arc<Engine>);
@@ -37,7 +43,7 @@ impl Queries {
     }
 
     /// A Machine of an opted-in Cluster.
-    async fn present(&self, key: &Key, with_pods: bool) -> Option<v1::Machine> {
+    async fn present(&self, key: &Key, thorough: bool) -> Option<v1::Machine> {
         let engine = &self.0;
         let machine = engine.machines.get(key)?;
         let mode = engine.clusters.get(&machine.cluster)?.mode;
@@ -48,13 +54,30 @@ impl Queries {
             .find(|record| record.spec.machine_uid == machine.uid);
         let mut answer = match record {
             Some(record) => wire::departing(&record),
-            None => wire::unrecorded(&machine, engine.survey(&machine, with_pods).await),
+            None => wire::unrecorded(&machine, engine.survey(&machine, thorough).await),
         };
         answer.mode = mode.as_str().into();
         answer.hooked = machine.hook.is_some();
         answer.agent_connected = (engine.workloads.get(&machine.cluster))
             .is_some_and(|workload| workload.agents.is_connected(&answer.node));
         Some(answer)
+    }
+
+    fn cluster(&self, workload: &Workload) -> Option<v1::Cluster> {
+        let (engine, key) = (&self.0, &workload.cluster);
+        let kubernetes =
+            (workload.trouble()).map_or(Testimony::new(Finding::Clear, ""), Testimony::unknown);
+        Some(v1::Cluster {
+            namespace: key.namespace.clone(),
+            name: key.name.clone(),
+            mode: engine.clusters.get(key)?.mode.as_str().into(),
+            kubernetes: Some(wire::testimony(&kubernetes)),
+            cloud: Some(wire::testimony(&engine.cloud_health(key))),
+            nodes_without_agent: (engine.machines.indexed(&Machine::cluster_index(key)).iter())
+                .filter_map(|machine| machine.node.clone())
+                .filter(|node| !workload.has_agent(node) && !workload.is_windows(node))
+                .collect(),
+        })
     }
 
     fn keys(&self, filter: &Filter) -> Vec<Key> {
@@ -149,6 +172,19 @@ impl QueryService for Queries {
             return Err(Status::not_found(cause));
         }
         Ok(Response::new(v1::GetMachineResponse { machine }))
+    }
+
+    async fn list_clusters(
+        &self,
+        request: Request<v1::ListClustersRequest>,
+    ) -> Result<Response<v1::ListClustersResponse>, Status> {
+        self.ready()?;
+        let namespace = request.into_inner().namespace;
+        let mut workloads = self.0.workloads.all();
+        workloads.retain(|w| namespace.is_empty() || w.cluster.namespace == namespace);
+        workloads.sort_by(|a, b| a.cluster.cmp(&b.cluster));
+        let clusters = workloads.iter().filter_map(|w| self.cluster(w)).collect();
+        Ok(Response::new(v1::ListClustersResponse { clusters }))
     }
 
     type WatchMachinesStream = ReceiverStream<Result<v1::WatchMachinesResponse, Status>>;

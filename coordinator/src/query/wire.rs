@@ -84,7 +84,7 @@ fn volume(volume: &Volume, reason: Option<Reason>) -> v1::Volume {
     }
 }
 
-fn testimony(said: &Testimony) -> v1::Testimony {
+pub fn testimony(said: &Testimony) -> v1::Testimony {
     let answer = match said.finding {
         Finding::Clear => v1::Answer::Clear,
         Finding::Unknown => v1::Answer::Unknown,

@@ -172,7 +172,7 @@ pub struct Volume {
 pub enum Vm {
     #[default]
     MayBeRunning,
-    #[allow(dead_code, reason = "only a cloud witness can tell")]
+
     Off,
     Gone,
 }
@@ -196,6 +196,8 @@ pub struct Evidence {
     pub cluster_deleting: bool,
     /// Why the Node will never unmount or detach anything.
     pub node_down: Option<String>,
+    /// The Node has the out-of-service taint, so Kubernetes will detach its volumes after all.
+    pub out_of_service: bool,
     /// The user excluded Cluster API's volume wait.
     pub wait_excluded: bool,
     pub windows: bool,

@@ -115,8 +115,17 @@ pub fn verdict(evidence: &Evidence, policy: &Policy, mut clocks: Clocks, now: Ti
 
     clocks.doubt_since = (effect == Effect::Doubt).then(|| clocks.doubt_since.unwrap_or(now));
     let doubt_ends = (clocks.doubt_since).map(|since| ends(since + policy.doubt_timeout));
-    let release = effect == Effect::Release || doubt_ends.is_some_and(|at| now >= at);
-    let review_at = ([timeout_at, doubt_ends].into_iter().flatten())
+    // A volume at risk cannot hold before anyone has named it, so "at once" waits for that too.
+    let blind =
+        evidence.node.is_some() && !evidence.cluster_deleting && !evidence.said.cloud_side_clear();
+    let release_at = match effect {
+        Effect::Hold => None,
+        Effect::Doubt => doubt_ends,
+        Effect::Release if blind => Some(policy.settled_at),
+        Effect::Release => Some(now),
+    };
+    let release = release_at.is_some_and(|at| now >= at);
+    let review_at = ([timeout_at, release_at].into_iter().flatten())
         .filter(|at| *at > now)
         .min();
     Verdict {

@@ -2,7 +2,7 @@
 
 use super::{
     Effect::{self, Doubt, Hold, Release},
-    Evidence, Finding, Reason, Ruling, Stay, StayingPod, Vm, Volume, Witnesses,
+    Evidence, Finding, Reason, Ruling, Stay, Vm, Volume, Witnesses,
 };
 
 const fn ruling(reason: Reason, effect: Effect) -> Ruling {
@@ -18,7 +18,7 @@ pub fn judge_volume(volume: &Volume, evidence: &Evidence, timed_out: bool) -> Ru
         return ruling(Reason::DataAtRisk, Hold);
     }
     if evidence.at_hook {
-        if let Some(cause) = no_use_waiting(evidence, volume.pod.as_ref(), timed_out) {
+        if let Some(cause) = no_use_waiting(evidence, Some(volume), timed_out) {
             return cause;
         }
         if only_leftovers(said) {
@@ -70,11 +70,7 @@ fn at_risk(volume: &Volume, evidence: &Evidence) -> bool {
 }
 
 /// Rows 3 and 4.
-fn no_use_waiting(
-    evidence: &Evidence,
-    pod: Option<&StayingPod>,
-    timed_out: bool,
-) -> Option<Ruling> {
+fn no_use_waiting(evidence: &Evidence, volume: Option<&Volume>, timed_out: bool) -> Option<Ruling> {
     if timed_out {
         return Some(ruling(Reason::TimedOut, Release));
     }
@@ -82,13 +78,20 @@ fn no_use_waiting(
         return Some(ruling(Reason::ClusterDeleting, Release));
     }
     if evidence.node_down.is_some() {
-        let sure = evidence.vm != Vm::MayBeRunning || evidence.wait_excluded;
+        let detaching =
+            evidence.out_of_service && volume.is_some_and(|v| !v.said.cloud_side_clear());
+        let sure = evidence.wait_excluded
+            || match evidence.vm {
+                Vm::MayBeRunning => false,
+                Vm::Off => !detaching,
+                Vm::Gone => true,
+            };
         return Some(ruling(Reason::NodeDown, if sure { Release } else { Doubt }));
     }
     if evidence.wait_excluded {
         return Some(ruling(Reason::NotDrained, Release));
     }
-    pod.map(|pod| match pod.why {
+    volume?.pod.as_ref().map(|pod| match pod.why {
         Stay::ArrivedAfterDrain => ruling(Reason::NotDrained, Doubt),
         _ => ruling(Reason::NotDrained, Release),
     })

@@ -23,13 +23,13 @@ use tracing::Instrument;
 pub use reads::attachment_names;
 pub use view::{Tenant, View, differ};
 
-use self::objects::{Attachment, CsiDriver, Node, PersistentVolume};
+use self::objects::{AgentPod, Attachment, CsiDriver, Node, PersistentVolume};
 use crate::{
     Lock,
     capi::Cluster,
     engine::{Wake, Waker},
     evidence::Catalog,
-    guest::Agents,
+    guest::{Agents, tunnel::Destination},
     k8s::{Api, Health, Key, Kind, Mirror, Scope, kubeconfig},
 };
 
@@ -49,6 +49,8 @@ pub struct Workload {
     pub cluster: Key,
     uid: String,
     pub agents: Agents,
+    /// Where to find agents that do not dial in.
+    pub tunnel: Option<Destination>,
     /// Cancelled when the Cluster goes or opts out, and at shutdown.
     pub closed: CancellationToken,
     link: watch::Sender<Link>,
@@ -57,6 +59,7 @@ pub struct Workload {
     attachments: Mirror<Attachment>,
     volumes: Mirror<PersistentVolume>,
     drivers: Mirror<CsiDriver>,
+    agent_pods: Mirror<AgentPod>,
 }
 
 impl Workload {
@@ -103,7 +106,8 @@ impl Workload {
             let mut link = self.link.subscribe();
             drop(link.wait_for(|link| !matches!(link, Link::Starting)).await);
             if self.api().is_ok() {
-                for mut health in self.healths() {
+                let agent_pods = self.tunnel.as_ref().map(|_| self.agent_pods.health());
+                for mut health in self.healths().into_iter().chain(agent_pods) {
                     drop(health.wait_for(|health| *health != Health::Starting).await);
                 }
             }
@@ -168,7 +172,17 @@ impl Workload {
                 waker.wake(Wake::Cluster(self.cluster.clone()));
             }
         };
+        let agent_pods = async {
+            if let Some(tunnel) = &self.tunnel {
+                let scope = Scope {
+                    namespace: tunnel.daemon_set.namespace.clone(),
+                    ..scope.clone()
+                };
+                self.agent_pods.run(&api, &scope, |_| {}).await;
+            }
+        };
         futures::join!(
+            agent_pods,
             self.nodes.run(&api, &scope, |node| wake(&node.name)),
             self.attachments.run(&api, &scope, |a| wake(&a.node)),
             self.volumes.run(&api, &scope, |_| {}),
@@ -208,6 +222,7 @@ pub struct Workloads {
     open: Mutex<HashMap<Key, Arc<Workload>>>,
     management: Api,
     resync: Duration,
+    tunnel: Option<Destination>,
     waker: Waker,
     shutdown: CancellationToken,
 }
@@ -216,6 +231,7 @@ impl Workloads {
     pub fn new(
         management: Api,
         resync: Duration,
+        tunnel: Option<Destination>,
         waker: Waker,
         shutdown: CancellationToken,
     ) -> Self {
@@ -223,6 +239,7 @@ impl Workloads {
             open: Mutex::default(),
             management,
             resync,
+            tunnel,
             waker,
             shutdown,
         }
@@ -242,15 +259,16 @@ impl Workloads {
     }
 
     /// Connects to the Cluster with this UID, or with `None` forgets all about that name.
-    pub fn set(&self, cluster: &Key, uid: Option<&str>) {
+    /// Returns the workload cluster if it is new.
+    pub fn set(&self, cluster: &Key, uid: Option<&str>) -> Option<Arc<Workload>> {
         let mut open = self.open.locked();
         if open.get(cluster).map(|workload| workload.uid.as_str()) == uid {
-            return;
+            return None;
         }
         if let Some(old) = open.remove(cluster) {
             old.closed.cancel();
         }
-        let Some(uid) = uid else { return };
+        let uid = uid?;
         let workload = Arc::new(Workload {
             cluster: cluster.clone(),
             uid: uid.to_owned(),
@@ -262,11 +280,14 @@ impl Workloads {
             attachments: Mirror::default(),
             volumes: Mirror::default(),
             drivers: Mirror::default(),
+            agent_pods: Mirror::default(),
+            tunnel: self.tunnel.clone(),
         });
         let task = (workload.clone())
             .supervise(self.management.clone(), self.resync, self.waker.clone())
             .instrument(tracing::info_span!("workload", %cluster));
         tokio::spawn(workload.closed.clone().run_until_cancelled_owned(task));
-        open.insert(cluster.clone(), workload);
+        open.insert(cluster.clone(), workload.clone());
+        Some(workload)
     }
 }

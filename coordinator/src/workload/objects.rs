@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
@@ -14,6 +15,7 @@ use crate::{
 };
 
 pub const LOCAL_PLUGIN: &str = "kubernetes.io/local-volume";
+pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 /// The index of Nodes that can take new pods.
 pub const SCHEDULABLE: &str = "schedulable";
 
@@ -41,6 +43,7 @@ pub struct Node {
     pub windows: bool,
     pub readiness: Readiness,
     pub cordoned: bool,
+    pub out_of_service: bool,
     /// Driver and handle.
     pub volumes_attached: Vec<(String, String)>,
     pub volumes_in_use: Vec<(String, String)>,
@@ -75,6 +78,8 @@ impl Mirrored for Node {
                 "Unknown" => Readiness::Unreachable,
                 _ => Readiness::NotReady,
             },
+            out_of_service: (data.items("/spec/taints").iter())
+                .any(|t| t.text("/key") == OUT_OF_SERVICE_TAINT),
             cordoned: data.flag("/spec/unschedulable") == Some(true),
             volumes_attached: volumes("/status/volumesAttached", "/name"),
             volumes_in_use: volumes("/status/volumesInUse", ""),
@@ -213,6 +218,50 @@ impl Mirrored for CsiDriver {
     }
 }
 
+/// A pod in the agent's namespace. Indexed by node if a tunnel may lead to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AgentPod {
+    pub key: Key,
+    pub uid: String,
+    pub node: String,
+    /// The name and UID of the DaemonSet that controls it, or empty.
+    pub controller: String,
+    pub controller_uid: String,
+    /// It runs, on a loopback of its own. On the host's, any process could take the agent's port.
+    reachable: bool,
+}
+
+fn daemon_set(pod: &DynamicObject) -> Option<&OwnerReference> {
+    (pod.owner_references().iter())
+        .find(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
+}
+
+impl Mirrored for AgentPod {
+    fn kind() -> Kind {
+        Kind::new("v1", "Pod", "pods")
+    }
+
+    fn from_object(object: &DynamicObject) -> Self {
+        let owner = daemon_set(object).cloned().unwrap_or_default();
+        Self {
+            key: Key::of(object),
+            uid: object.uid().unwrap_or_default(),
+            node: object.data.text("/spec/nodeName").into(),
+            controller: owner.name,
+            controller_uid: owner.uid,
+            reachable: object.data.text("/status/phase") == "Running"
+                && object.data.flag("/spec/hostNetwork") != Some(true),
+        }
+    }
+
+    fn keys(&self) -> Vec<String> {
+        self.reachable
+            .then(|| self.node.clone())
+            .into_iter()
+            .collect()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub name: String,
@@ -248,9 +297,7 @@ impl Pod {
             uid: object.uid().unwrap_or_default(),
             labels: object.labels().clone(),
             mirror: (object.annotations().get("kubernetes.io/config.mirror")).cloned(),
-            daemon_set: (object.owner_references().iter())
-                .find(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
-                .map(|owner| owner.name.clone()),
+            daemon_set: daemon_set(object).map(|owner| owner.name.clone()),
             evicted: object.metadata.deletion_timestamp.is_some(),
             finished: matches!(object.data.text("/status/phase"), "Succeeded" | "Failed"),
             claims: volumes.iter().filter_map(claim).collect(),

@@ -1,13 +1,17 @@
 //! Reading one node's [`View`], from the mirrors or live.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::future::try_join_all;
 use kube::api::ListParams;
+use serde_json::json;
 
 use super::{
     Tenant, View, Workload,
-    objects::{Attachment, Node, Pod, SCHEDULABLE},
+    objects::{AgentPod, Attachment, Node, OUT_OF_SERVICE_TAINT, Pod, SCHEDULABLE},
 };
 use crate::{
     capi::Machine,
@@ -125,6 +129,48 @@ impl Workload {
         let found = self.api()?.get(&kind, &Key::global(name)).await;
         let found = found.map_err(|error| self.failed(&error))?;
         Ok(found.and_then(|n| n.metadata.labels).unwrap_or_default())
+    }
+
+    /// The running pods on a node that claim to be of the agent's DaemonSet.
+    pub fn agent_pods(&self, node: &str) -> Vec<Arc<AgentPod>> {
+        let name = self.tunnel.as_ref().map(|tunnel| &tunnel.daemon_set.name);
+        let mut pods = self.agent_pods.indexed(node);
+        pods.retain(|pod| Some(&pod.controller) == name);
+        pods
+    }
+
+    /// Whether the node's agent is connected, or has a pod that a tunnel could lead to.
+    pub fn has_agent(&self, node: &str) -> bool {
+        self.agents.is_connected(node) || !self.agent_pods(node).is_empty()
+    }
+
+    pub fn is_windows(&self, node: &str) -> bool {
+        self.nodes
+            .get(&Key::global(node))
+            .is_some_and(|node| node.windows)
+    }
+
+    /// Has Kubernetes detach the Node's volumes without waiting for kubelet. That corrupts
+    /// whatever is still mounted, so it is only for a VM that is proven off.
+    pub async fn taint_out_of_service(&self, node: &Node) -> Result<(), String> {
+        let (api, kind, key) = (self.api()?, Node::kind(), Key::global(&node.name));
+        let live = api.get(&kind, &key).await.map_err(|e| self.failed(&e))?;
+        let Some(live) = live.filter(|live| {
+            let now = Node::from_object(live);
+            (&now.uid, &now.boot_id) == (&node.uid, &node.boot_id) && !now.out_of_service
+        }) else {
+            return Ok(());
+        };
+        let mut taints = live.data.items("/spec/taints").to_vec();
+        taints.push(
+            json!({ "key": OUT_OF_SERVICE_TAINT, "value": "nodeshutdown", "effect": "NoExecute" }),
+        );
+        let body = json!({
+            "metadata": { "uid": node.uid, "resourceVersion": live.metadata.resource_version },
+            "spec": { "taints": taints },
+        });
+        let patched = api.merge(&kind, &key, body).await;
+        patched.map(drop).map_err(|error| self.failed(&error))
     }
 
     /// Has the kubeconfig Secret reread, in case it was rotated.

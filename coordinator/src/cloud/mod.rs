@@ -1,0 +1,181 @@
+//! The cloud witness: the platform's own list of a VM's disks.
+//!
+//! `platforms` holds one [`witness::Witness`] for each, `link` picks it and paces it for a Cluster,
+//! and `poll` decides when to ask about a Machine and how much of the answer to believe.
+
+mod link;
+pub mod platforms;
+mod poll;
+pub mod witness;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::time::{Instant, timeout};
+
+pub use link::Link;
+pub use poll::Reading;
+
+use self::{
+    link::{Line, Pacers},
+    poll::Poll,
+    witness::{Question, Unknown},
+};
+use crate::{
+    Lock,
+    capi::{Cluster, Machine},
+    k8s::{Api, Key},
+};
+
+const LOOK_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_DELETING_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_PINNING_INTERVAL: Duration = Duration::from_mins(10);
+
+/// The outcome of trying to learn a running Machine's scope.
+pub enum Pinning {
+    Found(String),
+    Retry(Duration),
+    NotAsked,
+}
+
+pub struct Clouds {
+    api: Api,
+    /// Plug-in URLs by scheme.
+    plugins: Arc<HashMap<String, String>>,
+    pacers: Arc<Pacers>,
+    links: Mutex<HashMap<Key, Arc<Link>>>,
+    /// By Machine, with its UID.
+    polls: Mutex<HashMap<Key, (String, Poll)>>,
+}
+
+pub fn scheme(provider_id: &str) -> Option<&str> {
+    provider_id.split_once("://").map(|(scheme, _)| scheme)
+}
+
+impl Clouds {
+    pub fn new(api: Api, plugins: &[(String, String)], looks_per_second: u32) -> Self {
+        Self {
+            api,
+            plugins: Arc::new(plugins.iter().cloned().collect()),
+            pacers: Arc::new(Pacers::new(Duration::from_secs(1) / looks_per_second)),
+            links: Mutex::default(),
+            polls: Mutex::default(),
+        }
+    }
+
+    pub fn link(&self, cluster: &Key) -> Option<Arc<Link>> {
+        self.links.locked().get(cluster).cloned()
+    }
+
+    /// Gives a Cluster a new link, in place of any that its name had.
+    pub fn connect(&self, cluster: &Key) -> Arc<Link> {
+        let link = Link::new(self.api.clone(), self.plugins.clone(), self.pacers.clone());
+        let link = Arc::new(link);
+        self.links.locked().insert(cluster.clone(), link.clone());
+        link
+    }
+
+    pub fn disconnect(&self, cluster: &Key) {
+        self.links.locked().remove(cluster);
+    }
+
+    pub fn forget(&self, machine: &Key) {
+        self.polls.locked().remove(machine);
+    }
+
+    fn with_poll<T>(&self, machine: &Machine, use_it: impl FnOnce(&mut Poll) -> T) -> T {
+        let mut polls = self.polls.locked();
+        let (uid, poll) = polls.entry(machine.key.clone()).or_default();
+        if *uid != machine.uid {
+            (*uid, *poll) = (machine.uid.clone(), Poll::default());
+        }
+        use_it(poll)
+    }
+
+    async fn line(
+        &self,
+        machine: &Machine,
+        cluster: &Cluster,
+    ) -> Option<Result<Arc<Line>, Unknown>> {
+        let link = self.link(&cluster.key)?;
+        link.line(cluster, scheme(&machine.provider_id)?).await
+    }
+
+    /// What the cloud says about a deleting Machine, and when it next wants asking. `others` is a
+    /// digest of what the other witnesses say: a change in it brings the next look forward.
+    pub async fn read(
+        &self,
+        (machine, cluster): (&Machine, &Cluster),
+        volumes: Vec<(String, String)>,
+        others: u64,
+    ) -> (Reading, Option<Instant>) {
+        let Some(line) = self.line(machine, cluster).await else {
+            return (Reading::NotAsked, None);
+        };
+        let generation = line.as_ref().map_or(0, |line| line.generation);
+        let occasion = Some((others, generation));
+        if self.with_poll(machine, |poll| poll.is_due(occasion, Instant::now())) {
+            let (result, settling) = match line {
+                Ok(line) => {
+                    line.take_turn().await;
+                    (
+                        look(&line, machine, volumes).await,
+                        line.witness.settling_time(),
+                    )
+                }
+                Err(unknown) => (Err(unknown), Duration::ZERO),
+            };
+            self.with_poll(machine, |poll| {
+                let pinned = machine.cloud_scope.as_deref();
+                poll.take(result, pinned, settling, Instant::now());
+                poll.schedule(occasion, MAX_DELETING_INTERVAL, Instant::now());
+            });
+        }
+        self.with_poll(machine, |poll| (poll.reading.clone(), poll.next))
+    }
+
+    /// Looks for a running Machine's VM. It takes only turns that no deletion wants.
+    pub async fn find_scope(&self, machine: &Machine, cluster: &Cluster) -> Pinning {
+        // Whatever mends the credentials wakes the Cluster's Machines.
+        let Some(Ok(line)) = self.line(machine, cluster).await else {
+            return Pinning::NotAsked;
+        };
+        let occasion = Some((0, line.generation));
+        if self.with_poll(machine, |poll| poll.is_due(occasion, Instant::now())) {
+            if !line.try_turn() {
+                return Pinning::Retry(Duration::from_millis(fastrand::u64(200..5000)));
+            }
+            let result = look(&line, machine, Vec::new()).await;
+            self.with_poll(machine, |poll| {
+                poll.take(result, None, Duration::ZERO, Instant::now());
+                poll.schedule(occasion, MAX_PINNING_INTERVAL, Instant::now());
+            });
+        }
+        self.with_poll(machine, |poll| match (poll.reading.scope(), poll.next) {
+            (Some(scope), _) => Pinning::Found(scope.to_owned()),
+            (None, next) => Pinning::Retry(next.map_or(Duration::ZERO, |at| at - Instant::now())),
+        })
+    }
+}
+
+async fn look(
+    line: &Line,
+    machine: &Machine,
+    volumes: Vec<(String, String)>,
+) -> Result<witness::Answer, Unknown> {
+    let pin = machine.identity.as_ref();
+    let question = Question {
+        provider_id: machine.provider_id.clone(),
+        system_uuid: pin.map(|pin| pin.system_uuid.clone()).unwrap_or_default(),
+        volumes,
+    };
+    line.call(line.witness.look(&question)).await
+}
+
+async fn in_time<T>(call: impl Future<Output = Result<T, Unknown>>) -> Result<T, Unknown> {
+    (timeout(LOOK_TIMEOUT, call).await)
+        .unwrap_or_else(|_| Err(Unknown::new("the platform did not answer in time")))
+}

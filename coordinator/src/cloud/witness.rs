@@ -1,0 +1,102 @@
+//! The one interface that every platform implements. It only reads.
+
+use std::{collections::BTreeMap, time::Duration};
+
+/// The contents of a Cluster's credentials Secret, by key.
+pub type Credentials = BTreeMap<String, Vec<u8>>;
+
+/// A platform, as seen with one set of credentials.
+#[tonic::async_trait]
+pub trait Witness: Send + Sync {
+    /// Names the quota that its calls count against. Witnesses that share one are paced together.
+    /// It is not secret.
+    fn account(&self) -> String;
+
+    /// How long a disk must stay out of the answers before that is believed. Above zero where
+    /// reads are only eventually consistent.
+    fn settling_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Proves that the credentials work, without naming a VM.
+    async fn check(&self) -> Result<(), Unknown>;
+
+    /// One complete read of a VM. Anything less, or anything not understood, is `Err`.
+    async fn look(&self, question: &Question) -> Result<Answer, Unknown>;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Question {
+    pub provider_id: String,
+    /// Empty if not known.
+    pub system_uuid: String,
+    /// Driver and handle of each volume that another witness ties to the machine, for platforms
+    /// that can cross-check from the volume's side. The answer must not be limited to these.
+    pub volumes: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Answer {
+    /// Where the witness looked, such as a vCenter's instance UUID, or an account and region. It
+    /// stays the same when credentials are rotated, and is not secret.
+    pub scope: String,
+    /// The CSI drivers whose disks this platform lists. It says nothing about any other.
+    pub drivers: Vec<String>,
+    /// `None` if a successful search of `scope` found no such VM.
+    pub vm: Option<Vm>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vm {
+    pub power: Power,
+    /// Every disk that is attached, or on its way in or out.
+    pub disks: Vec<Disk>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Power {
+    /// Also suspended, paused, starting or stopping: anything that may write again.
+    #[default]
+    On,
+    /// Stopped, with its memory gone.
+    #[allow(dead_code, reason = "no platform is built in yet")]
+    Off,
+    /// The platform says in so many words that the VM was deleted.
+    Gone,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Disk {
+    /// One of the answer's `drivers`: the one that this disk would belong to as a volume.
+    pub driver: String,
+    /// Every volume handle that could mean this disk, the usual one first. Never empty.
+    pub handles: Vec<String>,
+    /// The platform's own word, such as `attached` or `detaching`.
+    pub state: String,
+    /// It looks like the machine's root or own data disk. A disk that matches a PersistentVolume is
+    /// a volume all the same.
+    pub machines_own: bool,
+    /// Whether deleting the VM destroys it, or `None` if the platform does not say.
+    pub dies_with_vm: Option<bool>,
+    /// Serials or WWIDs (with no `naa.`) that the guest sees on it.
+    pub serials: Vec<String>,
+}
+
+/// Why there is no answer.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct Unknown {
+    /// For operators to read. It holds no secret, and nothing that differs between equal failures.
+    pub cause: String,
+    /// The platform asked for a pause, or more attempts could lock the account.
+    pub retry_after: Option<Duration>,
+}
+
+impl Unknown {
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self {
+            cause: cause.into(),
+            retry_after: None,
+        }
+    }
+}

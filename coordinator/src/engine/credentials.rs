@@ -1,0 +1,83 @@
+//! Checking a Cluster's cloud credentials ahead of time, so that a mistake shows before a deletion.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout};
+
+use super::{Engine, Wake};
+use crate::{
+    Lock,
+    capi::{Cluster, Machine},
+    cloud::{self, Link},
+    k8s::{Key, events::Event},
+    sha256_hex,
+    verdict::{Finding, Testimony},
+};
+
+const REREAD: Duration = Duration::from_secs(30);
+const REREAD_WHILE_FAILING: Duration = Duration::from_secs(5);
+/// Credentials that work are checked once. Those that fail are checked again this often.
+const RECHECK: Duration = Duration::from_mins(1);
+
+impl Engine {
+    pub(super) async fn check_credentials(self: Arc<Self>, key: Key, link: Arc<Link>) {
+        let mut checked: Option<(u64, Instant)> = None;
+        while let Some(cluster) = self.clusters.get(&key) {
+            let machines = self.machines.indexed(&Machine::cluster_index(&key));
+            let scheme = machines.iter().find_map(|m| cloud::scheme(&m.provider_id));
+            let before = link.health.locked().clone();
+            let health = match link.line(&cluster, scheme.unwrap_or("")).await {
+                None => Testimony::new(Finding::NotAsked, ""),
+                Some(Err(unknown)) => Testimony::unknown(unknown.cause),
+                Some(Ok(open)) => {
+                    let done = checked.is_some_and(|(generation, at)| {
+                        generation == open.generation
+                            && (before.finding == Finding::Clear || at.elapsed() < RECHECK)
+                    });
+                    if done {
+                        before.clone()
+                    } else {
+                        checked = Some((open.generation, Instant::now()));
+                        open.take_turn().await;
+                        match open.call(open.witness.check()).await {
+                            Ok(()) => Testimony::new(Finding::Clear, "the credentials work"),
+                            Err(unknown) => Testimony::unknown(unknown.cause),
+                        }
+                    }
+                }
+            };
+            let failing = health.finding == Finding::Unknown;
+            if health != before {
+                link.health.locked().clone_from(&health);
+                self.waker.wake(Wake::Cluster(key.clone()));
+                if failing {
+                    self.warn_of_credentials(&cluster, &health.detail).await;
+                }
+            }
+            let pause = if failing {
+                REREAD_WHILE_FAILING
+            } else {
+                REREAD
+            };
+            let _ = timeout(pause, link.changed.notified()).await;
+        }
+    }
+
+    pub fn cloud_health(&self, cluster: &Key) -> Testimony {
+        match self.clouds.link(cluster) {
+            Some(link) => link.health.locked().clone(),
+            None => Testimony::new(Finding::NotAsked, ""),
+        }
+    }
+
+    async fn warn_of_credentials(&self, cluster: &Cluster, cause: &str) {
+        let event = Event {
+            warning: true,
+            // Each different mistake gets its own Event.
+            action: &format!("Check-{}", &sha256_hex(cause)[..8]),
+            reason: "CloudCredentialsInvalid",
+            note: &format!("The cloud witness cannot be asked: {cause}"),
+        };
+        self.post_on_cluster(cluster, &event).await;
+    }
+}

@@ -1,0 +1,190 @@
+//! Reading the three witnesses for one machine.
+//!
+//! At the hook stage the order is the guarantee: first the cloud, then live reads of the Node and
+//! of every known VolumeAttachment, and only then a request for a new snapshot. No clocks are
+//! compared.
+
+use std::{
+    collections::BTreeSet,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::{Instant, timeout};
+use unmoor_proto::v1::Snapshot;
+
+use super::Engine;
+use crate::{
+    capi::{Cluster, Machine},
+    cloud::Reading,
+    evidence::{self, Sources, memory::Memory},
+    guest,
+    verdict::{Testimony, Volume, Witnesses},
+    workload::{Tenant, View, Workload, attachment_names},
+};
+
+/// Each round can turn up something that the round before did not ask about.
+const MAX_ROUNDS: usize = 3;
+
+/// What has been read about one machine so far.
+pub struct Hearing<'a> {
+    engine: &'a Engine,
+    workload: &'a Workload,
+    machine: &'a Machine,
+    node: &'a str,
+    memory: Memory,
+    pub view: View,
+    pub cloud: Reading,
+    /// When the cloud next wants asking.
+    pub next_look: Option<Instant>,
+    snapshot: Result<Arc<Snapshot>, Testimony>,
+    unanswered: bool,
+}
+
+impl<'a> Hearing<'a> {
+    /// Opens with what the caches hold.
+    pub fn open(
+        engine: &'a Engine,
+        workload: &'a Workload,
+        (machine, node): (&'a Machine, &'a str),
+        memory: Memory,
+    ) -> Self {
+        let view = workload.cached_view(machine, node);
+        let witness = workload.agents.witness(machine, node, &view.tenant);
+        Self {
+            engine,
+            workload,
+            machine,
+            node,
+            memory,
+            view,
+            snapshot: witness.map(|(_, snapshot)| snapshot),
+            unanswered: false,
+            cloud: Reading::NotAsked,
+            next_look: None,
+        }
+    }
+
+    pub fn hear(&self) -> (Witnesses, Vec<Volume>) {
+        evidence::hear(&Sources {
+            view: &self.view,
+            snapshot: self.snapshot.as_deref(),
+            unanswered: self.unanswered,
+            cloud: &self.cloud,
+            catalog: self.workload,
+            risks: &self.engine.settings.risks(),
+            memory: &self.memory,
+        })
+    }
+
+    fn known_attachments(&self) -> BTreeSet<String> {
+        let mut names = attachment_names(&self.hear().1, self.node);
+        let cached = self.workload.cached_view(self.machine, self.node);
+        names.extend(cached.attachments.into_iter().map(|a| a.name));
+        names
+    }
+
+    pub async fn read_pods(&mut self, patience: Duration) {
+        if matches!(self.view.tenant, Tenant::Stranger(_)) {
+            self.view.pods_known = true;
+            return;
+        }
+        let (workload, node) = (self.workload, self.node);
+        let mounted = (self.snapshot.as_ref()).is_ok_and(|s| !s.volumes.is_empty());
+        let plugins = async {
+            if mounted {
+                workload.node_plugins(node).await
+            } else {
+                None
+            }
+        };
+        match timeout(
+            patience,
+            futures::future::join(workload.pods(node), plugins),
+        )
+        .await
+        {
+            Ok((Ok(pods), plugins)) => {
+                self.view.pods = pods;
+                self.view.node_plugins = plugins;
+                self.view.pods_known = true;
+            }
+            Ok((Err(cause), _)) => self.doubt(cause),
+            Err(_) => self.doubt("the workload cluster did not answer in time".into()),
+        }
+    }
+
+    pub fn doubt(&mut self, cause: String) {
+        self.view.doubt.get_or_insert(cause);
+    }
+
+    /// A digest of what the guest and Kubernetes show, which changes when a disk may have moved.
+    fn digest(&self) -> u64 {
+        let mut digest = DefaultHasher::new();
+        self.machine.stage.hash(&mut digest);
+        self.view.tenant.down().hash(&mut digest);
+        for attachment in &self.view.attachments {
+            (&attachment.name, attachment.attached, attachment.deleting).hash(&mut digest);
+        }
+        if let Some(node) = self.view.own_node() {
+            (&node.volumes_attached, &node.volumes_in_use).hash(&mut digest);
+        }
+        for volume in self.snapshot.iter().flat_map(|snapshot| &snapshot.volumes) {
+            (&volume.handle, &volume.disks, volume.state).hash(&mut digest);
+        }
+        digest.finish()
+    }
+
+    /// Returns the digest that the cloud's word goes with.
+    pub async fn ask_cloud(&mut self, cluster: &Cluster) -> u64 {
+        let volumes = (self.hear().1.into_iter()).map(|v| (v.id.driver, v.id.handle));
+        let digest = self.digest();
+        let read = (self.engine.clouds).read((self.machine, cluster), volumes.collect(), digest);
+        (self.cloud, self.next_look) = read.await;
+        digest
+    }
+
+    /// Reads the cloud side live and then asks the guest. Returns whether the snapshot is fresh.
+    pub async fn confirm(&mut self, cluster: &Cluster, reads: Duration, rescan: Duration) -> bool {
+        let mut names = BTreeSet::new();
+        for _ in 0..MAX_ROUNDS {
+            let digest = self.ask_cloud(cluster).await;
+            names.extend(self.known_attachments());
+            let read = (self.workload).confirm(&mut self.view, (self.machine, self.node), &names);
+            if timeout(reads, read).await.is_err() {
+                self.view
+                    .lose("the workload cluster did not answer in time".into());
+            }
+            let answered = self.rescan(rescan).await;
+            let cloud_is_current = self.cloud == Reading::NotAsked || digest == self.digest();
+            if !self.view.current
+                || (cloud_is_current && self.known_attachments().is_subset(&names))
+            {
+                return answered;
+            }
+        }
+        self.doubt("the node's volumes keep changing".into());
+        false
+    }
+
+    async fn rescan(&mut self, patience: Duration) -> bool {
+        let (machine, tenant) = (self.machine, &self.view.tenant);
+        self.unanswered = false;
+        let (session, latest) = match self.workload.agents.witness(machine, self.node, tenant) {
+            Ok(witness) => witness,
+            Err(silence) => {
+                self.snapshot = Err(silence);
+                return false;
+            }
+        };
+        let Ok(Some(answer)) = timeout(patience, session.rescan()).await else {
+            self.snapshot = Ok(session.snapshot().unwrap_or(latest));
+            self.unanswered = true;
+            return false;
+        };
+        self.snapshot =
+            guest::speaks_for(&session.speaker, &answer, machine, tenant).map(|()| answer);
+        self.snapshot.is_ok()
+    }
+}

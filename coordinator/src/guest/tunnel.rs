@@ -1,0 +1,205 @@
+//! The tunnel: the coordinator port-forwards to an agent's pod and serves `AgentService` on that
+//! socket. The speaker is the node of the pod that was dialled.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming};
+use unmoor_proto::{
+    text::printable,
+    v1::{ReportRequest, agent_service_server::AgentService},
+};
+
+use super::{
+    Speaker,
+    service::{self, ResponseStream},
+};
+use crate::{
+    Lock,
+    k8s::{Api, Key, Kind, Mirrored},
+    metrics::Metrics,
+    workload::{
+        Workload,
+        objects::{AgentPod, Node},
+    },
+};
+
+/// A tunnel closes this long after it was last wanted.
+const LINGER: Duration = Duration::from_secs(45);
+/// An agent that accepts the connection must open its stream within this time.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(15);
+const MIN_RETRY: Duration = Duration::from_millis(250);
+const MAX_RETRY: Duration = Duration::from_secs(5);
+
+/// Where agents listen.
+#[derive(Clone, Debug)]
+pub struct Destination {
+    pub daemon_set: Key,
+    pub port: u16,
+}
+
+pub(super) struct Tunnel {
+    wanted_at: Instant,
+    /// Why the last attempt failed. `None` during the first.
+    pub failure: Option<String>,
+}
+
+/// Opens a tunnel to the node's agent or keeps it open, unless that agent has dialled in.
+pub fn want(workload: &Arc<Workload>, node: &str, metrics: &Arc<Metrics>) {
+    let Some(destination) = workload.tunnel.clone() else {
+        return;
+    };
+    let mut tunnels = workload.agents.tunnels.locked();
+    if let Some(tunnel) = tunnels.get_mut(node) {
+        tunnel.wanted_at = Instant::now();
+    } else if !workload.agents.is_connected(node) {
+        let tunnel = Tunnel {
+            wanted_at: Instant::now(),
+            failure: None,
+        };
+        tunnels.insert(node.to_owned(), tunnel);
+        let task = keep(
+            workload.clone(),
+            node.to_owned(),
+            destination,
+            metrics.clone(),
+        );
+        tokio::spawn(workload.closed.clone().run_until_cancelled_owned(task));
+    }
+}
+
+async fn keep(workload: Arc<Workload>, node: String, to: Destination, metrics: Arc<Metrics>) {
+    let agents = &workload.agents;
+    let unwanted = async {
+        loop {
+            let wanted_at = {
+                let mut tunnels = agents.tunnels.locked();
+                match tunnels.get(&node).map(|tunnel| tunnel.wanted_at) {
+                    Some(at) if at.elapsed() < LINGER => at,
+                    _ => return drop(tunnels.remove(&node)),
+                }
+            };
+            sleep_until(wanted_at + LINGER).await;
+        }
+    };
+    let attempts = async {
+        let mut retry = MIN_RETRY;
+        loop {
+            let began = Instant::now();
+            let (Ok(cause) | Err(cause)) = carry(&workload, &node, &to, &metrics).await;
+            let news = (agents.tunnels.locked().get_mut(&node)).is_some_and(|tunnel| {
+                tunnel.failure.replace(cause.clone()).as_ref() != Some(&cause)
+            });
+            if news {
+                tracing::info!(cluster = %workload.cluster, node, cause, "no tunnel to the agent");
+                agents.announce(&node);
+            }
+            if began.elapsed() > GREETING_TIMEOUT * 2 {
+                retry = MIN_RETRY;
+            }
+            sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            retry = (retry * 2).min(MAX_RETRY);
+        }
+    };
+    tokio::select! {
+        () = unwanted => {}
+        () = attempts => {}
+    }
+}
+
+/// Carries one stream. Returns why it ended, or why it could not begin.
+async fn carry(
+    workload: &Arc<Workload>,
+    node: &str,
+    to: &Destination,
+    metrics: &Arc<Metrics>,
+) -> Result<String, String> {
+    let api = workload.api()?;
+    let (pod, speaker) = find_agent(workload, &api, node, &to.daemon_set).await?;
+    let forward = api.port_forward(&pod.key, to.port).await;
+    let mut forward = forward.map_err(|error| error.to_string())?;
+    // A port-forward goes by name, which another pod could have taken meanwhile.
+    let again = api.get(&AgentPod::kind(), &pod.key).await;
+    let again = again.map_err(|error| error.to_string())?;
+    if again.is_none_or(|again| AgentPod::from_object(&again).uid != pod.uid) {
+        return Err(format!("pod {} was replaced", pod.key));
+    }
+
+    let tunnelled = Tunnelled {
+        workload: workload.clone(),
+        metrics: metrics.clone(),
+        speaker,
+        opened: CancellationToken::new(),
+        ended: CancellationToken::new(),
+    };
+    let (opened, ended) = (tunnelled.opened.clone(), tunnelled.ended.clone());
+    let incoming = stream::iter(forward.take_stream().map(Ok::<_, std::io::Error>));
+    let serve = (service::server().add_service(service::limited(tunnelled)))
+        .serve_with_incoming(incoming.chain(stream::pending()));
+    let ungreeted = async {
+        sleep(GREETING_TIMEOUT).await;
+        if opened.is_cancelled() {
+            std::future::pending::<()>().await;
+        }
+    };
+    let pod = &pod.key;
+    Ok(tokio::select! {
+        biased;
+        cause = forward.broken() => format!("the port-forward to pod {pod} {}", printable(&cause, 300)),
+        () = ended.cancelled() => format!("the stream from pod {pod} ended"),
+        () = ungreeted => format!("pod {pod} did not speak on port {}", to.port),
+        _ = serve => format!("the stream from pod {pod} failed"),
+    })
+}
+
+/// The pod on this node that the agent's own DaemonSet controls.
+async fn find_agent(
+    workload: &Workload,
+    api: &Api,
+    node: &str,
+    daemon_set: &Key,
+) -> Result<(Arc<AgentPod>, Speaker), String> {
+    let (daemon_sets, nodes) = (
+        Kind::new("apps/v1", "DaemonSet", "daemonsets"),
+        Node::kind(),
+    );
+    let key = Key::global(node);
+    let found = futures::try_join!(api.get(&daemon_sets, daemon_set), api.get(&nodes, &key));
+    let (owner, found) = found.map_err(|error| error.to_string())?;
+    let owner = (owner.and_then(|owner| owner.metadata.uid))
+        .ok_or_else(|| format!("DaemonSet {daemon_set} does not exist"))?;
+    let node_uid = (found.and_then(|node| node.metadata.uid)).ok_or("the Node is gone")?;
+    let pod = (workload.agent_pods(node).into_iter())
+        .find(|pod| pod.controller_uid == owner)
+        .ok_or_else(|| format!("DaemonSet {daemon_set} has no running pod on the Node"))?;
+    let node = node.to_owned();
+    Ok((pod, Speaker { node, node_uid }))
+}
+
+struct Tunnelled {
+    workload: Arc<Workload>,
+    metrics: Arc<Metrics>,
+    speaker: Speaker,
+    opened: CancellationToken,
+    ended: CancellationToken,
+}
+
+#[tonic::async_trait]
+impl AgentService for Tunnelled {
+    type ReportStream = ResponseStream;
+
+    async fn report(
+        &self,
+        request: Request<Streaming<ReportRequest>>,
+    ) -> Result<Response<ResponseStream>, Status> {
+        self.opened.cancel();
+        Ok(service::start(
+            (self.workload.clone(), self.speaker.clone()),
+            request.into_inner(),
+            self.metrics.clone(),
+            self.ended.clone().drop_guard(),
+        ))
+    }
+}
