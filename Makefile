@@ -18,7 +18,7 @@ ifdef CAPI_CRDS
 export UNMOOR_RIG_CAPI_CRDS := $(abspath $(CAPI_CRDS))
 endif
 
-.PHONY: help demo test check lint unit package suites tools
+.PHONY: images push manifests help demo test check lint unit package suites tools
 .NOTPARALLEL:
 
 help:
@@ -26,6 +26,19 @@ help:
 	@echo 'make test             lints and every test (needs root)'
 	@echo 'make test SUITE=name  one end-to-end suite: $(SUITES)'
 	@echo 'make check            lints and unit tests'
+	@echo 'make images           OCI archives in $(TARGET)/images [PROFILE=release] [ARCHS="amd64 arm64"]'
+	@echo 'make push REGISTRY=r  copy those to your registry'
+	@echo 'make manifests        regenerate the CRD and the plain manifests'
+
+images:
+	deploy/images/build $(or $(PROFILE),release) $(ARCHS)
+
+push:
+	deploy/images/push '$(REGISTRY)' $(SKOPEO_FLAGS)
+
+manifests:
+	cargo build $(CARGO) --bin unmoor-coordinator
+	deploy/generate $(TARGET)/debug/unmoor-coordinator
 
 demo: tools
 	cargo build $(CARGO)

@@ -1,0 +1,11 @@
+apiVersion: v2
+name: unmoor
+description: Keeps a Cluster API Machine alive until its volumes have really left it. Install it in the management cluster.
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"
+dependencies:
+  - name: unmoor-agent
+    alias: agent
+    version: 0.1.0

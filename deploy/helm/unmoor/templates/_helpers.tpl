@@ -1,0 +1,89 @@
+{{/* The start of every object's name: `unmoor` for the release `unmoor`. */}}
+{{- define "unmoor.prefix" -}}
+{{ ternary .Release.Name (print .Release.Name "-unmoor") (contains "unmoor" .Release.Name) | trunc 43 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "unmoor.name" -}}
+{{ include "unmoor.prefix" . }}-coordinator
+{{- end }}
+
+{{- define "unmoor.labels" -}}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/part-of: unmoor
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "unmoor.selector" -}}
+app.kubernetes.io/name: unmoor-coordinator
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/*
+An object's metadata. Takes a dict: `root`, and optionally `suffix` (default: coordinator),
+`namespace` (default: the release's; "" for none), `labels` and `annotations`.
+*/}}
+{{- define "unmoor.metadata" -}}
+{{- $labels := merge (include "unmoor.labels" .root | fromYaml) (.labels | default dict) (dict "app.kubernetes.io/name" "unmoor-coordinator") -}}
+metadata:
+  name: {{ include "unmoor.prefix" .root }}-{{ .suffix | default "coordinator" }}
+  {{- with ternary .namespace .root.Release.Namespace (hasKey . "namespace") }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- toYaml $labels | nindent 4 }}
+  {{- with .annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/*
+A Role and its binding or, with the namespace "", a ClusterRole and its binding. Takes the dict of
+unmoor.metadata, with `rules` and `account`.
+*/}}
+{{- define "unmoor.grant" -}}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) -}}
+{{- $metadata := include "unmoor.metadata" . -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ $metadata }}
+rules:
+  {{- toYaml .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ $metadata }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ (fromYaml $metadata).metadata.name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ .account }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
+
+{{/* What the coordinator's pod shares with that of the uninstall Job. */}}
+{{- define "unmoor.pod" -}}
+{{- /* A Service named unmoor-something would otherwise set UNMOOR_* variables. */ -}}
+enableServiceLinks: false
+securityContext:
+  {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- with include "unmoor.pick" (list .Values "priorityClassName" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" "hostAliases") }}
+{{ . }}
+{{- end }}
+{{- end }}
+
+{{- define "unmoor.container" -}}
+image: {{ include "unmoor.image" (list . "unmoor-coordinator") | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}

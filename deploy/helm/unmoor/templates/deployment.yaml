@@ -1,0 +1,127 @@
+{{- $name := include "unmoor.name" . -}}
+{{- $agent := print .Values.agent.namespace.name "/unmoor-agent" -}}
+{{- if not (or .Values.tunnel.enabled .Values.dial.enabled) }}
+{{- fail "no agent could report: set tunnel.enabled or dial.enabled" }}
+{{- end -}}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "unmoor.metadata" (dict "root" .) }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "unmoor.selector" . | nindent 6 }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        {{- toYaml (merge (include "unmoor.selector" . | fromYaml) (include "unmoor.labels" . | fromYaml) .Values.podLabels) | nindent 8 }}
+      annotations:
+        {{- toYaml (merge (dict "kubectl.kubernetes.io/default-container" "coordinator") .Values.podAnnotations) | nindent 8 }}
+    spec:
+      serviceAccountName: {{ $name }}
+      {{- include "unmoor.pod" . | nindent 6 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "unmoor.selector" . | nindent 14 }}
+      containers:
+        - name: coordinator
+          {{- include "unmoor.container" . | nindent 10 }}
+          args:
+            - run
+            - --leader-elect
+            - --lease={{ .Release.Namespace }}/{{ $name }}
+            - --query-listen=127.0.0.1:9557
+            - --metrics-listen=:9558
+            - --tunnel={{ .Values.tunnel.enabled }}
+            {{- if .Values.tunnel.enabled }}
+            - --tunnel-port={{ .Values.agent.tunnelPort }}
+            - --agent-daemon-set={{ $agent }}
+            {{- end }}
+            {{- if .Values.dial.enabled }}
+            - --listen=:9555
+            - --tls-cert=/etc/unmoor/tls/tls.crt
+            - --tls-key=/etc/unmoor/tls/tls.key
+            - --agent-service-account={{ $agent }}
+            {{- end }}
+            {{- range $flag, $value := dict
+              "doubt-timeout" .Values.doubtTimeout
+              "hold-timeout" .Values.holdTimeout
+              "departure-retention" .Values.departureRetention
+              "at-risk-drivers" (join "," .Values.atRiskDrivers)
+              "not-at-risk-drivers" (join "," .Values.notAtRiskDrivers)
+              "namespace" .Values.watchNamespace
+              "watch-filter" .Values.watchFilter
+              "log-level" .Values.logLevel
+              "log-format" .Values.logFormat
+            }}
+            {{- with $value }}
+            - --{{ $flag }}={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with .Values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - name: query
+              containerPort: 9557
+            - name: metrics
+              containerPort: 9558
+            {{- if .Values.dial.enabled }}
+            - name: agents
+              containerPort: 9555
+            {{- end }}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          {{- $mounts := .Values.extraVolumeMounts }}
+          {{- $volumes := .Values.extraVolumes }}
+          {{- if .Values.dial.enabled }}
+          {{- $secret := .Values.dial.tls.secretName | default (print $name "-tls") }}
+          {{- $mounts = append $mounts (dict "name" "tls" "mountPath" "/etc/unmoor/tls" "readOnly" true) }}
+          {{- $volumes = append $volumes (dict "name" "tls" "secret" (dict "secretName" $secret)) }}
+          {{- end }}
+          {{- with $mounts }}
+          volumeMounts:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+        {{- with .Values.sidecars }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with $volumes }}
+      volumes:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "unmoor.metadata" (dict "root" .) }}
+spec:
+  {{- /* With minAvailable, a single replica would block the drain of its own node. */}}
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "unmoor.selector" . | nindent 6 }}

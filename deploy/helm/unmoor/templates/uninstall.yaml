@@ -1,0 +1,73 @@
+{{- /* A hook left on a Machine would hang its next deletion, so uninstalling removes them all. */}}
+
+{{- define "unmoor.rules.stop" -}}
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [{{ include "unmoor.name" . }}]
+  verbs: [get, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+{{- end }}
+
+{{- /* The last two rules let it warn of templates that would put the hook back. */}}
+{{- define "unmoor.rules.disarm" -}}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machines]
+  verbs: [list, patch]
+- apiGroups: [unmoor.dev]
+  resources: [departures]
+  verbs: [list, patch]
+- apiGroups: [cluster.x-k8s.io]
+  resources: [clusters, clusterclasses, machinedeployments, machinepools, machinesets]
+  verbs: [list]
+- apiGroups: [controlplane.cluster.x-k8s.io]
+  resources: ["*"]
+  verbs: [get]
+{{- end }}
+
+{{- $account := print (include "unmoor.prefix" .) "-disarm" }}
+{{- $hook := dict "helm.sh/hook" "pre-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $labels := dict "app.kubernetes.io/name" "unmoor-disarm" }}
+{{- $common := dict "root" . "suffix" "disarm" "account" $account "annotations" $hook "labels" $labels }}
+{{- $stop := include "unmoor.rules.stop" . | fromYamlArray }}
+{{- $disarm := include "unmoor.rules.disarm" . | fromYamlArray -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "unmoor.metadata" $common }}
+{{ include "unmoor.grant" (merge (dict "suffix" "stop" "namespace" .Release.Namespace "rules" $stop) $common) }}
+{{ include "unmoor.grant" (merge (dict "namespace" .Values.watchNamespace "rules" $disarm) $common) }}
+---
+apiVersion: batch/v1
+kind: Job
+{{ include "unmoor.metadata" (merge (dict "annotations" (dict "helm.sh/hook-weight" "1")) $common) }}
+spec:
+  backoffLimit: 3
+  template:
+    metadata:
+      labels:
+        {{- toYaml (merge $labels (include "unmoor.labels" . | fromYaml) .Values.podLabels) | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      restartPolicy: Never
+      serviceAccountName: {{ $account }}
+      {{- include "unmoor.pod" . | nindent 6 }}
+      containers:
+        - name: disarm
+          {{- include "unmoor.container" . | nindent 10 }}
+          command: [kubectl-unmoor]
+          args:
+            - disarm
+            - --yes
+            - --coordinator={{ .Release.Namespace }}/{{ include "unmoor.name" . }}
+            {{- with .Values.watchNamespace }}
+            - --namespace={{ . }}
+            {{- else }}
+            - --all-namespaces
+            {{- end }}
+            {{- with .Values.watchFilter }}
+            - --watch-filter={{ . }}
+            {{- end }}

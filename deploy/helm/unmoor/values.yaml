@@ -1,0 +1,115 @@
+global:
+  # Where you pushed the images, such as registry.example/unmoor.
+  imageRegistry: ""
+
+image:
+  # Default: <global.imageRegistry>/unmoor-coordinator
+  repository: ""
+  # Default: the chart's appVersion
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The namespaces of your Clusters. Each gets a ClusterResourceSet, which ships the agent to the
+# Clusters labelled unmoor.dev/mode. Make it [] if the agent gets there some other way.
+clusterNamespaces:
+  - default
+# More ConfigMaps or Secrets for each set, such as one that holds a pull secret.
+extraClusterResources: []
+
+# Every value of the chart in charts/unmoor-agent can be set here, apart from `dial`.
+agent:
+  standalone: false
+
+# Release after this long if only leftovers or unknown witnesses stand in the way.
+doubtTimeout: 2m
+# Release after this long at the hook, unless data is at risk. Default: never.
+holdTimeout: ""
+departureRetention: 7d
+# CSI drivers to add to, or take off, the list of those whose volumes are destroyed with the VM.
+atRiskDrivers: []
+notAtRiskDrivers: []
+# Watch only this namespace, or only objects with this cluster.x-k8s.io/watch-filter label.
+watchNamespace: ""
+watchFilter: ""
+logLevel: info
+logFormat: json
+
+tunnel:
+  enabled: true
+
+# Accept agents that dial in. Give either tls.secretName or tls.certManager.issuerRef.
+dial:
+  enabled: false
+  service:
+    type: LoadBalancer
+    port: 443
+    annotations: {}
+    loadBalancerSourceRanges: []
+  tls:
+    # An existing Secret of type kubernetes.io/tls.
+    secretName: ""
+    certManager:
+      issuerRef: {}
+      dnsNames: []
+      ipAddresses: []
+
+rbac:
+  # The only namespaces whose Secrets it may read. Default: all that it watches.
+  secretNamespaces: []
+  # More API groups of InfraMachines and control planes.
+  providerGroups: []
+  extraRules: []
+
+serviceAccount:
+  annotations: {}
+
+crd:
+  install: true
+  # Leave the CRD, and so the Departures, after `helm uninstall`.
+  keep: false
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
+replicas: 2
+resources:
+  requests:
+    cpu: 20m
+    memory: 64Mi
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - key: node-role.kubernetes.io/control-plane
+    effect: NoSchedule
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+hostAliases: []
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+# More containers for the coordinator's pod, such as witness plugins.
+sidecars: []
