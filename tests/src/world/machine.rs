@@ -205,7 +205,12 @@ impl Machine {
         self.wait_for_verdict("the hook stage", |_| {
             step(&self.object.seen()) == HOOK_STAGE
         })?;
-        let settled = || self.wait_for_verdict(summary, |verdict| verdict.summary() == summary);
+        // The condition from before the hook stage lingers, and may have the same reason.
+        let history = self.object.history();
+        let arrival = history.iter().find(|version| step(version) == HOOK_STAGE);
+        let earlier = Verdict::of(arrival.context("it never reached the hook stage")?);
+        let expected = |verdict: &Verdict| verdict.summary() == summary && *verdict != earlier;
+        let settled = || self.wait_for_verdict(summary, expected);
         settled()?;
         self.stays_hooked()?;
         settled()
