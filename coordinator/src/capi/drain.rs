@@ -44,3 +44,88 @@ pub fn skipped_outright(pod: &Pod, daemon_set_exists: bool) -> Option<bool> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{capi::rules::Rules, evidence::fixtures::object};
+
+    #[test]
+    fn a_remaining_pod_is_excused_only_by_what_became_of_the_drain() {
+        let (start, minute) = (Some(Time::default()), Some(Duration::from_mins(1)));
+        for (excluded, started, timeout, finished, expected) in [
+            (true, None, None, None, Some(Stay::DrainExcluded)),
+            (false, None, minute, None, None),
+            (false, start, None, Some(false), None),
+            (false, start, minute, Some(false), Some(Stay::DrainTimedOut)),
+            (
+                false,
+                start,
+                minute,
+                Some(true),
+                Some(Stay::ArrivedAfterDrain),
+            ),
+        ] {
+            let drain = DrainStatus {
+                excluded,
+                started,
+                timeout,
+                finished,
+            };
+            assert_eq!(drain.excuse(Time::now()), expected, "{drain:?}");
+        }
+    }
+
+    #[test]
+    fn the_drain_label_is_read_as_cluster_api_reads_it() {
+        for (value, expected) in [
+            ("skip", Some(true)),
+            ("Skip", Some(true)),
+            ("wait-completed", Some(false)),
+            ("sk-ip", None),
+        ] {
+            let pod = json!({ "metadata": { "labels": { "cluster.x-k8s.io/drain": value } } });
+            assert_eq!(
+                skipped_outright(&Pod::from_object(&object("p", pod)), true),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn the_first_matching_rule_by_name_decides() {
+        let select = |value: &str| json!({ "matchLabels": { "k": value } });
+        let rule = |name: &str, behavior: &str, machines, pods| {
+            let spec =
+                json!({ "drain": { "behavior": behavior }, "machines": machines, "pods": pods });
+            object(name, json!({ "spec": spec }))
+        };
+        let labels = |value: &str| [("k".to_owned(), value.to_owned())].into();
+        let rules = vec![
+            rule(
+                "c",
+                "Skip",
+                json!([]),
+                json!([{ "namespaceSelector": select("ns") }]),
+            ),
+            rule(
+                "b",
+                "Drain",
+                json!([]),
+                json!([{ "selector": select("db") }]),
+            ),
+            rule(
+                "a",
+                "Skip",
+                json!([{ "clusterSelector": select("other") }]),
+                json!([]),
+            ),
+        ];
+        let rules = Rules::select(rules, &labels("machine"), &labels("cluster"));
+        assert!(rules.skip(&labels("web"), &labels("ns")));
+        assert!(!rules.skip(&labels("db"), &labels("ns")));
+        assert!(!rules.skip(&labels("web"), &labels("elsewhere")));
+    }
+}

@@ -233,3 +233,37 @@ impl Store {
         (self.working.locked().values()).for_each(|working| look(&working.record));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    /// A record with every field of format 1. It must open whole in every later release.
+    fn version_1() -> Value {
+        serde_json::from_str(include_str!("v1.json")).unwrap()
+    }
+
+    fn open(record: Value) -> Stored {
+        Stored::from_object(&serde_json::from_value(record).unwrap())
+    }
+
+    #[test]
+    fn format_1_opens_whole() {
+        let (written, opened) = (version_1(), open(version_1()));
+        assert_eq!(json!(opened.spec), written["spec"]);
+        assert_eq!(json!(opened.status), written["status"]);
+        assert_eq!(
+            opened.key,
+            key_for(&opened.machine(), &opened.spec.machine_uid)
+        );
+    }
+
+    #[test]
+    fn a_later_format_is_left_alone() {
+        let mut record = version_1();
+        record["spec"]["formatVersion"] = (FORMAT_VERSION + 1).into();
+        assert!(open(record).foreign);
+    }
+}

@@ -8,11 +8,15 @@
 
 mod cloud;
 pub mod drivers;
+#[cfg(test)]
+pub mod fixtures;
 mod guest;
 mod holders;
 mod kubernetes;
 mod ledger;
 pub mod memory;
+#[cfg(test)]
+mod tests;
 
 use unmoor_proto::v1::Snapshot;
 

@@ -5,7 +5,11 @@
 
 mod facts;
 mod message;
+#[cfg(test)]
+mod model;
 mod rows;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

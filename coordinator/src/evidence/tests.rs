@@ -1,0 +1,267 @@
+use serde_json::{Value, json};
+use unmoor_proto::v1::{Disk, DiskIdentity, HoldKind, Holder, Transport, UseState};
+
+use super::{
+    drivers::{AZURE, CINDER, EBS, GCE, VSPHERE},
+    fixtures::{Scene, csi, object},
+};
+use crate::{
+    k8s::Mirrored,
+    verdict::{Finding, Stay, Testimony, Volume},
+    workload::{
+        Tenant,
+        objects::{Node, Pod},
+    },
+};
+
+const UUID: &str = "0a1b2c3d-4e5f-6071-8293-a4b5c6d7e8f9";
+
+fn scene() -> Scene {
+    Scene::new(csi("example.com", "h1"))
+}
+
+#[track_caller]
+fn only(scene: &mut Scene) -> Volume {
+    let (_, mut volumes) = scene.hear();
+    assert_eq!(volumes.len(), 1, "{volumes:?}");
+    volumes.remove(0)
+}
+
+fn guest_says(scene: &mut Scene) -> Finding {
+    only(scene).said.guest.finding
+}
+
+fn identity(field: &str, value: &str) -> DiskIdentity {
+    let mut identity = DiskIdentity::default();
+    *match field {
+        "serial" => &mut identity.serial,
+        "wwid" => &mut identity.wwid,
+        "target" => &mut identity.target,
+        "vendor" => &mut identity.vendor,
+        _ => &mut identity.model,
+    } = value.into();
+    identity.lun = Some(5);
+    identity
+}
+
+#[test]
+fn a_disk_never_seen_mounted_is_known_by_what_its_driver_puts_on_it() {
+    use Transport::{Iscsi, Nvme, Rbd, Scsi, Virtio, Xen};
+    let (rbd_handle, rbd_image) = (
+        format!("0001-0009-rook-ceph-02-{UUID}"),
+        format!("pool/csi-vol-{UUID}"),
+    );
+    let longhorn = format!("iqn.2019-10.io.longhorn:pvc-{UUID}");
+    let wwn = "/dev/disk/by-id/wwn-0x5056432d49443031";
+    #[rustfmt::skip]
+    let cases: [(&str, &str, Value, Transport, &str, &str); 15] = [
+        (VSPHERE, UUID, json!({ "diskUUID": "6000c29f00" }), Scsi, "wwid", "naa.6000C29F00"),
+        (EBS, "vol-0123456789abcdef0", json!({}), Nvme, "serial", "vol0123456789abcdef0"),
+        (EBS, "vol-1", json!({ "devicePath": "/dev/sdb" }), Xen, "serial", ""),
+        (CINDER, UUID, json!({}), Virtio, "serial", &UUID[..20]),
+        (CINDER, UUID, json!({}), Scsi, "serial", UUID),
+        (AZURE, "/disks/d", json!({ "LUN": "5" }), Scsi, "vendor", "Msft"),
+        (AZURE, "/disks/d", json!({ "LUN": "3" }), Nvme, "model", "MSFT NVMe Accelerator v1.0"),
+        (GCE, "projects/p/regions/r/disks/d1", json!({}), Scsi, "serial", "d1_regional"),
+        ("csi.trident.netapp.io", "v", json!({ "iscsiLunSerial": "81Lx4" }), Iscsi, "serial", "81Lx4"),
+        ("rook-ceph.rbd.csi.ceph.com", &rbd_handle, json!({}), Rbd, "target", &rbd_image),
+        ("driver.longhorn.io", &longhorn[24..], json!({}), Iscsi, "target", &longhorn),
+        ("csi.hetzner.cloud", "10203", json!({}), Scsi, "serial", "10203"),
+        ("dobs.csi.digitalocean.com", UUID, json!({ "dobs.csi.digitalocean.com/volume-name": "n1" }), Scsi, "serial", "n1"),
+        ("csi.proxmox.sinextra.dev", "r/z/s/d", json!({ "DevicePath": wwn }), Scsi, "wwid", "naa.5056432d49443031"),
+        ("unheard-of.example.com", UUID, json!({}), Scsi, "serial", UUID),
+    ];
+    for (driver, handle, metadata, transport, field, value) in cases {
+        let mut scene = Scene::new(csi(driver, handle));
+        scene.attach(&metadata);
+        scene.plug(UseState::InUse).identity = Some(identity(field, "another"));
+        assert_eq!(guest_says(&mut scene), Finding::Clear, "{driver}");
+
+        // What the VolumeAttachment said must outlive it.
+        scene.view.attachments.clear();
+        let disk = scene.plug(UseState::InUse);
+        (disk.identity, disk.transport) = (Some(identity(field, value)), transport.into());
+        assert_eq!(
+            guest_says(&mut scene),
+            Finding::InUse,
+            "{driver} by {field}"
+        );
+    }
+}
+
+#[test]
+fn a_disk_that_kubernetes_forgot_long_ago_is_still_its_volume() {
+    let mut scene = Scene::new(csi(CINDER, UUID));
+    scene.plug(UseState::Idle).identity = Some(identity("serial", UUID));
+    let volume = only(&mut scene);
+    assert_eq!(
+        (&*volume.id.claim, volume.said.guest.finding),
+        ("db/data", Finding::Idle)
+    );
+}
+
+#[test]
+fn credentials_in_attachment_metadata_are_never_kept() {
+    let mut scene = Scene::new(csi("csi.trident.netapp.io", "v"));
+    scene.attach(&json!({ "iscsiLunSerial": "abc", "iscsiInitiatorSecret": "hunter2" }));
+    assert_eq!(only(&mut scene).marks, ["id:abc"]);
+}
+
+#[test]
+fn a_serial_on_a_disk_mounted_as_another_volume_is_unknown() {
+    let mut scene = Scene::new(csi(CINDER, UUID));
+    scene.attach(&json!({}));
+    scene.mount(UseState::Idle).handle = "another".into();
+    scene.guest().disks[0].identity = Some(identity("serial", UUID));
+    let (_, volumes) = scene.hear();
+    let findings: Vec<_> = volumes
+        .iter()
+        .map(|v| (&*v.id.handle, v.said.guest.finding))
+        .collect();
+    assert_eq!(
+        findings,
+        [("another", Finding::Idle), (UUID, Finding::Unknown)]
+    );
+}
+
+#[test]
+fn an_idle_disk_must_leave_only_if_it_is_attached_or_remote() {
+    for (attach_required, transport, expected) in [
+        (None, Transport::Scsi, Finding::Idle),
+        (Some(true), Transport::Scsi, Finding::Idle),
+        (Some(false), Transport::Virtual, Finding::Clear),
+        (Some(false), Transport::Iscsi, Finding::Idle),
+    ] {
+        let mut scene = scene();
+        scene.attach_required = attach_required;
+        scene.mount(UseState::Idle);
+        scene.guest().disks[0].transport = transport.into();
+        assert_eq!(
+            guest_says(&mut scene),
+            expected,
+            "{attach_required:?} {transport:?}"
+        );
+    }
+}
+
+#[test]
+fn absence_proves_nothing_unless_the_snapshot_is_whole() {
+    let flaws: [fn(&mut Scene); 5] = [
+        |scene| scene.guest().truncated = true,
+        |scene| scene.guest().problems = vec!["mountinfo: denied".into()],
+        |scene| scene.plug(UseState::InUse).filesystem = "ext4".into(),
+        |scene| scene.mount(UseState::Idle).state = 99,
+        |scene| scene.unanswered = true,
+    ];
+    for (index, flaw) in flaws.into_iter().enumerate() {
+        let mut scene = scene();
+        scene.attach(&json!({}));
+        flaw(&mut scene);
+        assert_eq!(guest_says(&mut scene), Finding::Unknown, "flaw {index}");
+    }
+}
+
+#[test]
+fn a_filesystem_on_a_recognised_disk_is_no_stray() {
+    let mut scene = Scene::new(csi(CINDER, UUID));
+    scene.plug(UseState::InUse).identity = Some(identity("serial", UUID));
+    scene.guest().disks.push(Disk {
+        name: "dm-0".into(),
+        filesystem: "xfs".into(),
+        parents: vec!["sdb".into()],
+        ..Disk::default()
+    });
+    assert_eq!(scene.hear().0.guest.finding, Finding::Clear);
+}
+
+#[test]
+fn the_holder_is_named_with_its_pod() {
+    let mut scene = scene();
+    let pod = json!({ "metadata": { "namespace": "logging", "uid": "u1" } });
+    scene.view.pods = vec![Pod::from_object(&object("fluent-bit", pod))];
+    scene.mount(UseState::InUse).holders = vec![Holder {
+        kind: HoldKind::Mount.into(),
+        pid: 4121,
+        pod_uid: "u1".into(),
+        path: "/host/a\nb".into(),
+        ..Holder::default()
+    }];
+    let said = only(&mut scene).said.guest;
+    assert_eq!(
+        said.detail,
+        r"still mounted in pod logging/fluent-bit (pid 4121) at /host/a\nb"
+    );
+    assert_eq!(said.next_step, "restart that pod");
+}
+
+#[test]
+fn testimony_stands_through_silence_but_use_does_not_outlive_a_reboot() {
+    for (binding, expected) in [(false, Finding::Unknown), (true, Finding::InUse)] {
+        let mut scene = scene();
+        scene.mount(UseState::InUse);
+        scene.hear();
+        scene.snapshot = Err(Testimony::unknown("silent"));
+        scene.memory.binding = binding;
+        assert_eq!(guest_says(&mut scene), expected);
+        if binding {
+            scene.memory.boot_id = "first".into();
+            let node = json!({ "status": { "nodeInfo": { "bootID": "second" } } });
+            scene.view.tenant = Tenant::Own(Node::from_object(&object("n", node)));
+            assert_eq!(guest_says(&mut scene), Finding::Idle);
+        }
+    }
+}
+
+#[test]
+fn every_witness_means_the_same_in_tree_volume() {
+    for (source, listed) in [
+        (
+            json!({ "awsElasticBlockStore": { "volumeID": "aws://us-east-1a/vol-1" } }),
+            "kubernetes.io/csi/ebs.csi.aws.com^vol-1",
+        ),
+        (
+            json!({ "gcePersistentDisk": { "pdName": "d" } }),
+            "kubernetes.io/csi/pd.csi.storage.gke.io^projects/UNSPECIFIED/zones/z/disks/d",
+        ),
+        (
+            json!({ "iscsi": { "targetPortal": "h:3260", "iqn": "iqn.a:b", "lun": 1 } }),
+            "kubernetes.io/iscsi/h:3260:iqn.a:b:1",
+        ),
+        (
+            json!({ "fc": { "targetWWNs": ["a", "b"], "lun": 2 } }),
+            "kubernetes.io/fc/[a b]:2",
+        ),
+    ] {
+        let mut scene = Scene::new(source);
+        let node = json!({ "status": { "volumesInUse": [listed] } });
+        scene.view.tenant = Tenant::Own(Node::from_object(&object("n", node)));
+        let pod = json!({
+            "metadata": { "namespace": "db" },
+            "spec": { "volumes": [{ "persistentVolumeClaim": { "claimName": "data" } }] },
+        });
+        scene.view.pods = vec![Pod::from_object(&object("p", pod))];
+        scene.view.pods[0].stays = Some(Stay::DrainSkipsPod);
+        scene.mount(UseState::InUse).handle.clear();
+        let volume = only(&mut scene);
+        let findings = (volume.said.guest.finding, volume.said.kubernetes.finding);
+        assert_eq!(findings, (Finding::InUse, Finding::Attached), "{listed}");
+        assert_eq!(volume.pod.unwrap().name, "db/p");
+    }
+}
+
+#[test]
+fn the_risk_list_goes_by_driver_and_handle_and_can_be_changed() {
+    let dies = |source: Value, change: fn(&mut Scene)| {
+        let mut scene = Scene::new(source);
+        scene.attach(&json!({}));
+        change(&mut scene);
+        only(&mut scene).dies_with_vm
+    };
+    let vmdk = json!({ "vsphereVolume": { "volumePath": "[ds] kubevols/a.vmdk" } });
+    assert!(dies(vmdk.clone(), |_| {}));
+    assert!(!dies(vmdk, |s| s.risks.removed = vec![VSPHERE.into()]));
+    assert!(!dies(csi(VSPHERE, UUID), |_| {}));
+    assert!(dies(csi(VSPHERE, UUID), |s| s.risks.added = vec![VSPHERE.into()]));
+    assert!(dies(csi("csi.cloudstack.apache.org", UUID), |_| {}));
+    assert!(dies(csi("com.smartx.elf-csi-driver", "c1"), |_| {}));
+}
