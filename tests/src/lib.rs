@@ -16,3 +16,11 @@ pub mod loops;
 pub mod node;
 pub mod unmoor;
 pub mod world;
+
+/// Panics unless the text has every one of the words.
+#[track_caller]
+pub fn assert_mentions(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is missing from: {text}");
+    }
+}

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use unmoor_tests::{
+    assert_mentions,
     node::{Detach, Holder, Volume},
     world::Machine,
 };
@@ -23,11 +24,4 @@ fn leak_a_volume(machine: &Machine) -> Result<(Arc<Volume>, Holder)> {
     leaked.on_detach(Detach::Lie);
     let holder = machine.node().leak_mount(&leaked, HOLDER)?;
     Ok((leaked, holder))
-}
-
-#[track_caller]
-fn assert_mentions(text: &str, words: &[&str]) {
-    for word in words {
-        assert!(text.contains(word), "{word:?} is missing from: {text}");
-    }
 }

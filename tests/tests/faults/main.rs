@@ -1,2 +1,18 @@
 //! The verdict under every condition that an operator can meet, against a real API server and
 //! Cluster API's own controllers. Needs root.
+
+mod clusters;
+mod control;
+mod culprits;
+mod departure;
+mod doubt;
+mod down;
+mod drain;
+mod evidence;
+mod holds;
+mod identity;
+mod limits;
+mod operations;
+mod replicas;
+mod risk;
+mod support;
