@@ -15,6 +15,7 @@ mod engine;
 mod evidence;
 mod guest;
 mod k8s;
+pub mod kubectl;
 mod leader;
 mod metrics;
 mod names;

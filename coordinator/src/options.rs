@@ -146,13 +146,13 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     (full.parse()).map_err(|_| "expected IP:PORT, such as 127.0.0.1:9090".into())
 }
 
-fn loopback(text: &str) -> Result<SocketAddr, String> {
+pub fn loopback(text: &str) -> Result<SocketAddr, String> {
     Some(address(text)?)
         .filter(|address| address.ip().is_loopback())
         .ok_or_else(|| "the query API has no authentication, so it must be on loopback".into())
 }
 
-fn key(text: &str) -> Result<Key, String> {
+pub fn key(text: &str) -> Result<Key, String> {
     match text.split('/').collect::<Vec<_>>()[..] {
         [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
             Ok(Key::new(namespace, name))

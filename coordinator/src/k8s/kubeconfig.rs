@@ -74,7 +74,7 @@ fn build(config: kube::Config) -> Result<Api, Error> {
     Api::new(config).map_err(|error| Error::Unusable(one_line(&error)))
 }
 
-fn describe(error: &KubeconfigError) -> Error {
+pub fn describe(error: &KubeconfigError) -> Error {
     match error {
         KubeconfigError::Parse(error) => Error::Parse(
             (error.location())

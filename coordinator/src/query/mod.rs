@@ -1,6 +1,6 @@
 //! `QueryService`: what the coordinator knows, for `grpcurl` and other programs.
 
-mod wire;
+pub mod wire;
 
 use std::{collections::HashMap, sync::Arc};
 

@@ -192,7 +192,7 @@ impl Workload {
     }
 }
 
-async fn read_kubeconfig(management: &Api, secret: &Key) -> Result<Vec<u8>, String> {
+pub async fn read_kubeconfig(management: &Api, secret: &Key) -> Result<Vec<u8>, String> {
     let found = management
         .get(&Kind::new("v1", "Secret", "secrets"), secret)
         .await;

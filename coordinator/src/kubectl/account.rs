@@ -1,0 +1,360 @@
+//! All that is known of one Machine. This is the `Machine` of `-o json`, so every field is a promise.
+//!
+//! It shares no struct with the Departure, whose format may change on its own.
+
+use anstyle::Style;
+use serde::Serialize;
+use unmoor_proto::v1;
+
+use super::{
+    fleet::Seen,
+    screen::{DIM, GREEN, PLAIN, RED, YELLOW},
+};
+use crate::{
+    capi::Stage,
+    departure::Stored,
+    query::wire,
+    time::Time,
+    verdict::{Finding, Reason},
+};
+
+const NO_DEPARTURE: &str = "It has Unmoor's hook but no Departure, so nothing has judged it. If \
+    this lasts, no coordinator is running for it, and nothing will release it.";
+const LAGGING: &str = "Its Departure lags behind the Machine. If this lasts, no coordinator is \
+    running for it.";
+const FOREIGN: &str = "A later release of Unmoor wrote its Departure. Upgrade kubectl-unmoor to \
+    read it.";
+const PAUSED: &str =
+    "It is paused, or its Cluster is, so neither Cluster API nor Unmoor acts on it.";
+const UNHOOKED: &str = "It has no hook, so Unmoor cannot hold it.";
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Account {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub cluster: String,
+    pub node: Option<String>,
+    pub phase: Phase,
+    pub hooked: bool,
+    pub reason: Option<Reason>,
+    pub message: Option<String>,
+    /// `None` if nothing has judged the deletion.
+    pub data_at_risk: Option<bool>,
+    pub deleting_since: Option<Time>,
+    pub held_since: Option<Time>,
+    pub held_seconds: Option<u64>,
+    pub outcome: Option<String>,
+    #[serde(rename = "override")]
+    pub overridden: Option<Override>,
+    pub departure: Option<String>,
+    pub witnesses: Option<Witnesses>,
+    pub volumes: Vec<Volume>,
+    pub timeline: Vec<Moment>,
+    pub next_steps: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Phase {
+    Running,
+    Draining,
+    Held,
+    Observed,
+    Released,
+    Gone,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Override {
+    pub by: String,
+    pub reason: String,
+    pub at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Moment {
+    pub at: Time,
+    pub what: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Volume {
+    pub claim: Option<String>,
+    #[allow(clippy::struct_field_names, reason = "it is Kubernetes' name")]
+    pub persistent_volume: Option<String>,
+    pub driver: Option<String>,
+    pub handle: Option<String>,
+    pub devices: Vec<String>,
+    pub reason: Option<String>,
+    #[serde(rename = "diesWithVM")]
+    pub dies_with_vm: bool,
+    pub witnesses: Witnesses,
+    pub next_step: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Witnesses {
+    pub guest: Testimony,
+    pub kubernetes: Testimony,
+    pub cloud: Testimony,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Testimony {
+    pub answer: Answer,
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Answer {
+    Attached,
+    Clear,
+    Unknown,
+    NotAsked,
+}
+
+impl Account {
+    /// A Machine that exists. It outranks its Departure, which stands still without a coordinator.
+    pub fn present(seen: &Seen, record: Option<&Stored>, now: Time) -> Self {
+        let machine = &seen.machine;
+        let hooked = machine.hook.is_some();
+        let phase = match (machine.stage, hooked) {
+            (Stage::Running, _) => Phase::Running,
+            (_, false) if record.is_some_and(|record| record.status.hooked) => Phase::Released,
+            (Stage::Draining, _) => Phase::Draining,
+            (_, true) => Phase::Held,
+            (_, false) => Phase::Observed,
+        };
+        let mut account = Self {
+            hooked,
+            deleting_since: seen.deleted_at,
+            ..Self::new(wire::unrecorded(machine, None), &machine.uid, phase)
+        };
+        if let Some(record) = record {
+            account.read(record, now);
+        }
+        let waiting = hooked && phase != Phase::Running;
+        let lagging = phase == Phase::Held
+            && record.is_some_and(|r| !r.foreign && r.status.clocks.held_since.is_none());
+        let warning = [
+            (waiting && seen.paused, PAUSED),
+            (waiting && record.is_none(), NO_DEPARTURE),
+            (lagging, LAGGING),
+            (!hooked && record.is_none(), UNHOOKED),
+        ];
+        let warning = warning.into_iter().find(|(applies, _)| *applies);
+        account
+            .warnings
+            .extend(warning.map(|(_, text)| text.to_owned()));
+        account
+    }
+
+    pub fn gone(record: &Stored, now: Time) -> Self {
+        let mut account = Self::new(
+            wire::departing(record),
+            &record.spec.machine_uid,
+            Phase::Gone,
+        );
+        account.read(record, now);
+        account.deleting_since = account.timeline.first().map(|moment| moment.at);
+        account
+    }
+
+    fn new(machine: v1::Machine, uid: &str, phase: Phase) -> Self {
+        Self {
+            namespace: machine.namespace,
+            name: machine.name,
+            uid: uid.to_owned(),
+            cluster: machine.cluster,
+            node: given(machine.node),
+            phase,
+            hooked: false,
+            reason: None,
+            message: None,
+            data_at_risk: None,
+            deleting_since: None,
+            held_since: None,
+            held_seconds: None,
+            outcome: None,
+            overridden: None,
+            departure: None,
+            witnesses: None,
+            volumes: Vec::new(),
+            timeline: Vec::new(),
+            next_steps: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Takes in what the witnesses say, gravest volume first.
+    pub fn hear(&mut self, said: v1::Machine) {
+        self.witnesses =
+            (said.guest.is_some()).then(|| Witnesses::new(said.guest, said.kubernetes, said.cloud));
+        self.volumes = said.volumes.into_iter().map(Volume::new).collect();
+    }
+
+    fn read(&mut self, record: &Stored, now: Time) {
+        let mut record = record.clone();
+        record.status.volumes.sort_by_key(|judged| judged.reason);
+        let status = &record.status;
+        self.departure = Some(record.key.name.clone());
+        self.warnings.extend(record.foreign.then(|| FOREIGN.into()));
+        self.overridden = status.overridden.as_ref().map(|it| Override {
+            by: it.by.clone(),
+            reason: it.reason.clone(),
+            at: it.at,
+        });
+        self.timeline = (status.timeline.iter())
+            .map(|entry| Moment {
+                at: entry.at,
+                what: entry.what.clone(),
+            })
+            .collect();
+        let over = !self.hooked && (status.hooked || self.phase == Phase::Gone);
+        self.outcome = match status.outcome {
+            _ if self.hooked => None,
+            Some(outcome) => Some(format!("{:?}", outcome.kind)),
+            None => (over && self.overridden.is_some()).then(|| "Overridden".into()),
+        };
+        if status.reason.is_none() {
+            return;
+        }
+        self.hear(wire::departing(&record));
+        self.reason = status.reason;
+        self.message = Some(status.message.clone());
+        self.data_at_risk = Some(status.reason == Some(Reason::DataAtRisk));
+        self.held_since = status.clocks.held_since.filter(|_| status.hooked);
+        let until = match &self.overridden {
+            _ if self.hooked => Some(status.clocks.paused_since.unwrap_or(now)),
+            Some(overridden) => Some(overridden.at),
+            None => status.outcome.map(|outcome| outcome.at),
+        };
+        self.held_seconds = (self.held_since.zip(until)).map(|(from, to)| to.since(from).as_secs());
+        if self.hooked {
+            self.next_steps = self.steps(&record);
+        }
+    }
+
+    fn steps(&self, record: &Stored) -> Vec<String> {
+        let (status, node) = (&record.status, &record.spec.node);
+        let drain = (!status.undrained_pods.is_empty()).then(|| {
+            format!(
+                "In the workload cluster, run: \
+                 kubectl drain {node} --ignore-daemonsets --delete-emptydir-data"
+            )
+        });
+        let volumes = (self.volumes.iter()).filter_map(|volume| {
+            Some(format!(
+                "{}: {}",
+                volume.label(),
+                volume.next_step.as_ref()?
+            ))
+        });
+        let silences = (status.witnesses.each().into_iter())
+            .filter(|(_, said)| said.finding == Finding::Unknown && !said.next_step.is_empty())
+            .map(|(witness, said)| format!("{witness}: {}", said.next_step));
+        drain.into_iter().chain(volumes).chain(silences).collect()
+    }
+
+    /// The first line of the verdict's message.
+    pub fn headline(&self) -> Option<&str> {
+        self.message.as_ref()?.lines().next()
+    }
+
+    /// The bullets of the verdict's message.
+    pub fn culprits(&self) -> impl Iterator<Item = &str> {
+        (self.message.iter().flat_map(|text| text.lines()))
+            .filter_map(|line| line.strip_prefix("* "))
+    }
+
+    /// The volumes that would be destroyed with the VM.
+    pub fn endangered(&self) -> Vec<String> {
+        let at_risk = Some(Reason::DataAtRisk.to_string());
+        let volumes = self
+            .volumes
+            .iter()
+            .filter(|volume| volume.reason == at_risk);
+        volumes.map(Volume::label).collect()
+    }
+}
+
+impl Phase {
+    pub fn style(self) -> Style {
+        match self {
+            Self::Held => YELLOW,
+            Self::Gone => DIM,
+            _ => PLAIN,
+        }
+    }
+}
+
+pub fn reason_style(reason: &str) -> Style {
+    match reason {
+        "DataAtRisk" => RED.bold(),
+        "Detached" => GREEN,
+        _ => PLAIN,
+    }
+}
+
+impl Volume {
+    fn new(volume: v1::Volume) -> Self {
+        Self {
+            claim: given(volume.claim),
+            persistent_volume: given(volume.persistent_volume),
+            driver: given(volume.driver),
+            handle: given(volume.handle),
+            devices: volume.devices,
+            reason: given(volume.reason),
+            dies_with_vm: volume.dies_with_vm,
+            witnesses: Witnesses::new(volume.guest, volume.kubernetes, volume.cloud),
+            next_step: given(volume.next_step),
+        }
+    }
+
+    /// The name that an operator is likeliest to know it by.
+    pub fn label(&self) -> String {
+        let names = [&self.claim, &self.persistent_volume, &self.handle];
+        names.into_iter().find_map(Clone::clone).unwrap_or_default()
+    }
+}
+
+impl Witnesses {
+    fn new(
+        guest: Option<v1::Testimony>,
+        kubernetes: Option<v1::Testimony>,
+        cloud: Option<v1::Testimony>,
+    ) -> Self {
+        let [guest, kubernetes, cloud] = [guest, kubernetes, cloud].map(|said| {
+            let said = said.unwrap_or_default();
+            Testimony {
+                answer: match said.answer() {
+                    v1::Answer::Attached => Answer::Attached,
+                    v1::Answer::Clear => Answer::Clear,
+                    v1::Answer::NotAsked => Answer::NotAsked,
+                    v1::Answer::Unknown | v1::Answer::Unspecified => Answer::Unknown,
+                },
+                detail: given(said.detail),
+            }
+        });
+        Self {
+            guest,
+            kubernetes,
+            cloud,
+        }
+    }
+
+    pub fn each(&self) -> [(&'static str, &Testimony); 3] {
+        [
+            ("Guest", &self.guest),
+            ("Kubernetes", &self.kubernetes),
+            ("Cloud", &self.cloud),
+        ]
+    }
+}
+
+fn given(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}

@@ -1,0 +1,205 @@
+//! The command line.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::{
+    k8s::Key,
+    options::{key, loopback},
+};
+
+const MAX_REASON_CHARS: usize = 300;
+
+/// See why Unmoor holds a Machine, let one go, or take Unmoor's hooks off a fleet.
+#[derive(Parser)]
+#[command(name = "kubectl-unmoor", bin_name = "kubectl unmoor", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub connection: Connection,
+    /// How to print the result
+    #[arg(short, long, global = true, env = "UNMOOR_OUTPUT", value_name = "FORMAT", value_enum, default_value_t = Format::Text, hide_env = true)]
+    pub output: Format,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Global options")]
+pub struct Connection {
+    /// The namespace [default: that of the context]
+    #[arg(short, long, global = true, env = "UNMOOR_NAMESPACE", value_parser = name, hide_env = true)]
+    pub namespace: Option<String>,
+    /// The management cluster's context [default: the current one]
+    #[arg(long, global = true, env = "UNMOOR_CONTEXT", hide_env = true)]
+    pub context: Option<String>,
+    /// The kubeconfig [default: as for kubectl]
+    #[arg(
+        long,
+        global = true,
+        env = "UNMOOR_KUBECONFIG",
+        value_name = "FILE",
+        hide_env = true
+    )]
+    pub kubeconfig: Option<PathBuf>,
+    /// Reach the query API here, with no port-forward
+    #[arg(long, global = true, env = "UNMOOR_QUERY_ADDRESS", value_name = "ADDR", value_parser = loopback, hide_env = true)]
+    pub query_address: Option<SocketAddr>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List deleting Machines: which are held, for how long and why
+    Status(Status),
+    /// Show what each witness says of a Machine's volumes, even after it has gone
+    Explain(Explain),
+    /// List what is unprotected or broken; fail if anything is broken
+    Check(Reach),
+    /// Let a deleting Machine go, and record who did so and why
+    Release(Release),
+    /// Stop the coordinator and remove every hook, before uninstalling
+    Disarm(Disarm),
+    /// Print a shell's completion script for `kubectl-unmoor`
+    Completion { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Reach {
+    /// Cover every namespace
+    #[arg(short = 'A', long, env = "UNMOOR_ALL_NAMESPACES", hide_env = true)]
+    pub all_namespaces: bool,
+    /// Cover only objects labelled cluster.x-k8s.io/watch-filter=VALUE
+    #[arg(long, env = "UNMOOR_WATCH_FILTER", value_name = "VALUE", value_parser = label_value, hide_env = true)]
+    pub watch_filter: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[command(flatten)]
+    pub reach: Reach,
+    /// Then print each Machine again whenever it changes
+    #[arg(short, long, env = "UNMOOR_WATCH", hide_env = true)]
+    pub watch: bool,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// NAME or NAMESPACE/NAME of a Machine, or of a Departure
+    #[arg(value_parser = machine)]
+    pub machine: Key,
+}
+
+#[derive(Args)]
+pub struct Release {
+    /// NAME or NAMESPACE/NAME
+    #[arg(value_parser = machine)]
+    pub machine: Key,
+    /// Why, for the record
+    #[arg(long, env = "UNMOOR_REASON", value_name = "TEXT", value_parser = reason, hide_env = true)]
+    pub reason: String,
+    /// Do not ask, even if data is at risk
+    #[arg(short, long, env = "UNMOOR_YES", hide_env = true)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Disarm {
+    #[command(flatten)]
+    pub reach: Reach,
+    /// The Deployment to scale to 0 first [default: found by its label]
+    #[arg(long, env = "UNMOOR_COORDINATOR_DEPLOYMENT", value_name = "NAMESPACE/DEPLOYMENT", value_parser = object, hide_env = true)]
+    pub coordinator: Option<Key>,
+    /// How long to wait for its pods to go
+    #[arg(long, env = "UNMOOR_DISARM_TIMEOUT", value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration, hide_env = true)]
+    pub timeout: Duration,
+    /// Also remove the agent from each workload cluster
+    #[arg(long, env = "UNMOOR_AGENTS", hide_env = true)]
+    pub agents: bool,
+    /// The agent's ServiceAccount, by which its DaemonSet is known
+    #[arg(long, env = "UNMOOR_AGENT_SERVICE_ACCOUNT", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-agent", value_parser = object, hide_env = true)]
+    pub agent_service_account: Key,
+    /// Say what would be done, and change nothing
+    #[arg(long, env = "UNMOOR_DRY_RUN", hide_env = true)]
+    pub dry_run: bool,
+    /// Do not ask
+    #[arg(short, long, env = "UNMOOR_YES", hide_env = true)]
+    pub yes: bool,
+}
+
+/// Names end up in URL paths.
+pub fn name(text: &str) -> Result<String, String> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    (text.starts_with(plain) && text.chars().all(|c| plain(c) || c == '-' || c == '.'))
+        .then(|| text.to_owned())
+        .ok_or_else(|| "a name has only lower-case letters, digits, '-' and '.'".into())
+}
+
+fn label_value(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    (!text.is_empty() && text.chars().all(allowed))
+        .then(|| text.to_owned())
+        .ok_or_else(|| "expected a label value: letters, digits, '-', '_' and '.'".into())
+}
+
+fn object(text: &str) -> Result<Key, String> {
+    let key = key(text)?;
+    Ok(Key::new(name(&key.namespace)?, name(&key.name)?))
+}
+
+/// Also takes what `kubectl get -o name` prints. The namespace is empty if none was given.
+fn machine(text: &str) -> Result<Key, String> {
+    match text.split_once('/') {
+        None => name(text).map(Key::global),
+        Some(("machine.cluster.x-k8s.io" | "departure.unmoor.dev", rest)) => {
+            name(rest).map(Key::global)
+        }
+        Some(_) => object(text),
+    }
+}
+
+fn reason(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "" => Err("it must not be empty".into()),
+        long if long.chars().count() > MAX_REASON_CHARS => {
+            Err(format!("it must be at most {MAX_REASON_CHARS} characters"))
+        }
+        text => Ok(text.to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_reads_a_variable() {
+        let cli = Cli::command();
+        let commands = cli.get_subcommands().chain([&cli]);
+        for flag in commands.flat_map(clap::Command::get_arguments) {
+            let variable = flag.get_env().unwrap_or_default().to_string_lossy();
+            assert!(
+                flag.is_positional() || variable.starts_with("UNMOOR_"),
+                "{flag}"
+            );
+        }
+        cli.debug_assert();
+    }
+
+    #[test]
+    fn a_machine_is_named_as_kubectl_or_unmoor_prints_it() {
+        assert_eq!(machine("a"), Ok(Key::global("a")));
+        assert_eq!(machine("machine.cluster.x-k8s.io/a"), Ok(Key::global("a")));
+        assert_eq!(machine("fleet/a"), Ok(Key::new("fleet", "a")));
+        for bad in ["", "..", "a?b", "a/", "/a", "a/b/c", "A"] {
+            assert!(machine(bad).is_err(), "{bad}");
+        }
+    }
+}

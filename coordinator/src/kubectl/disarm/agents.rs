@@ -1,0 +1,141 @@
+//! Removing the agent from workload clusters. Deleting a ClusterResourceSet leaves it there.
+
+use futures::{StreamExt, stream};
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, ListParams},
+};
+use serde::Serialize;
+
+use super::IN_FLIGHT;
+use crate::{
+    capi::Cluster,
+    k8s::{self, Api, Fields, Key, Kind, kubeconfig},
+    kubectl::{
+        PART_OF,
+        cli::Disarm,
+        fleet::{deployments, pods},
+    },
+    workload::read_kubeconfig,
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Visit {
+    pub namespace: String,
+    pub name: String,
+    /// Such as `DaemonSet unmoor-agent`.
+    pub removed: Vec<String>,
+    /// Why the agent's namespace stays.
+    pub namespace_kept: Option<String>,
+    pub error: Option<String>,
+}
+
+/// Visits Clusters that are not opted in too: one that has opted out still has its agent.
+pub async fn remove(management: &Api, clusters: &[Cluster], options: &Disarm) -> Vec<Visit> {
+    let visits = stream::iter(clusters).map(async |cluster| {
+        let mut visit = Visit {
+            namespace: cluster.key.namespace.clone(),
+            name: cluster.key.name.clone(),
+            removed: Vec::new(),
+            namespace_kept: None,
+            error: None,
+        };
+        visit.error = match connect(management, &cluster.key).await {
+            Ok(api) => visit
+                .clear(&api, options)
+                .await
+                .err()
+                .map(|e| e.to_string()),
+            Err(cause) => Some(cause),
+        };
+        visit
+    });
+    visits.buffered(IN_FLIGHT).collect().await
+}
+
+async fn connect(management: &Api, cluster: &Key) -> Result<Api, String> {
+    let secret = Key::new(&cluster.namespace, format!("{}-kubeconfig", cluster.name));
+    let bytes = read_kubeconfig(management, &secret).await?;
+    (kubeconfig::workload(&bytes).await).map_err(|e| format!("cannot use Secret {secret}: {e}"))
+}
+
+impl Visit {
+    async fn clear(&mut self, api: &Api, options: &Disarm) -> Result<(), k8s::Error> {
+        let account = &options.agent_service_account;
+        let mut delete = async |kind: &Kind, label: &str, object: &DynamicObject| {
+            if !options.dry_run {
+                api.delete(kind, &Key::of(object), object.uid()).await?;
+            }
+            self.removed.push(format!("{label} {}", object.name_any()));
+            Ok::<(), k8s::Error>(())
+        };
+        let all = ListParams::default();
+        for set in api.list(&daemon_sets(), &account.namespace, &all).await? {
+            if is_agent(&set, account) {
+                delete(&daemon_sets(), "DaemonSet", &set).await?;
+            }
+        }
+        let accounts = Kind::new("v1", "ServiceAccount", "serviceaccounts");
+        if let Some(found) = api.get(&accounts, account).await? {
+            delete(&accounts, "ServiceAccount", &found).await?;
+        }
+        let namespaces = Kind::new("v1", "Namespace", "namespaces");
+        let found = api
+            .get(&namespaces, &Key::global(&account.namespace))
+            .await?;
+        if let Some(namespace) = found.filter(|it| it.metadata.deletion_timestamp.is_none()) {
+            match reason_to_keep(api, &namespace, account).await? {
+                None => delete(&namespaces, "Namespace", &namespace).await?,
+                kept => self.namespace_kept = kept,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn daemon_sets() -> Kind {
+    Kind::new("apps/v1", "DaemonSet", "daemonsets")
+}
+
+/// Whether this is the agent's DaemonSet, or a pod of it.
+fn is_agent(object: &DynamicObject, account: &Key) -> bool {
+    [
+        "/spec/template/spec/serviceAccountName",
+        "/spec/serviceAccountName",
+    ]
+    .iter()
+    .any(|field| object.data.text(field) == account.name)
+}
+
+/// Anything else that lives there keeps the namespace. In a cluster that manages itself, or others,
+/// that is the coordinator.
+async fn reason_to_keep(
+    api: &Api,
+    namespace: &DynamicObject,
+    account: &Key,
+) -> Result<Option<String>, k8s::Error> {
+    let (label, value) = PART_OF;
+    if namespace.labels().get(label).is_none_or(|it| it != value) {
+        return Ok(Some(format!("it lacks the label {label}={value}")));
+    }
+    for kind in [
+        deployments(),
+        daemon_sets(),
+        Kind::new("apps/v1", "StatefulSet", "statefulsets"),
+        pods(),
+        Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+    ] {
+        let found = api
+            .list(&kind, &account.namespace, &ListParams::default())
+            .await?;
+        if let Some(other) = found.iter().find(|object| !is_agent(object, account)) {
+            return Ok(Some(format!(
+                "it holds {}/{}",
+                kind.plural(),
+                other.name_any()
+            )));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,207 @@
+//! Which coordinators to stop, and stopping them.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, ListParams},
+    core::Selector,
+};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{Error, report::Report};
+use crate::{
+    capi::{Cluster, Mode},
+    k8s::{self, Api, Fields, Key},
+    kubectl::{
+        COORDINATOR_SELECTOR,
+        fleet::{Fleet, Share, deployments, pods},
+        screen::{self, PLAIN, some_of, span},
+    },
+};
+
+const POLL: Duration = Duration::from_millis(500);
+
+pub struct Coordinator {
+    pub key: Key,
+    pub replicas: u64,
+    serves: Share,
+    pod_selector: String,
+}
+
+/// The operator has named it, so it is stopped even if it serves more than `share`.
+pub async fn named(
+    fleet: &Fleet,
+    key: &Key,
+    share: &Share,
+    report: &mut Report,
+) -> Result<Vec<Coordinator>, k8s::Error> {
+    let Some(found) = fleet.api.get(&deployments(), key).await? else {
+        report
+            .warnings
+            .push(format!("There is no Deployment {key} to stop."));
+        return Ok(Vec::new());
+    };
+    let coordinator = Coordinator::read(&found);
+    if !share.contains(&coordinator.serves) {
+        report.warnings.push(format!(
+            "Coordinator {key} serves {}. While it is stopped, hooked Machines outside {share} \
+             cannot finish deleting.",
+            coordinator.serves
+        ));
+    }
+    Ok(vec![coordinator])
+}
+
+/// Those that serve nothing outside `share`. Any other keeps running, since the hooks that it has
+/// elsewhere need it, and so it must have no reason to put these back.
+pub async fn discover(
+    fleet: &Fleet,
+    share: &Share,
+    clusters: &[Cluster],
+    report: &mut Report,
+) -> Result<Vec<Coordinator>, Error> {
+    let params = ListParams::default().labels(COORDINATOR_SELECTOR);
+    let found = fleet.api.list(&deployments(), "", &params).await;
+    let (within, wider): (Vec<_>, Vec<_>) = (found.map_err(Error::Search)?.iter())
+        .map(Coordinator::read)
+        .partition(|coordinator| share.contains(&coordinator.serves));
+    for coordinator in wider.into_iter().filter(Coordinator::is_up) {
+        let Coordinator { key, serves, .. } = coordinator;
+        let served = |cluster: &&Cluster| serves.admits(&cluster.key, &cluster.labels);
+        let opted_in: Vec<&Key> = (clusters.iter().filter(served))
+            .filter(|cluster| cluster.mode != Mode::Off)
+            .map(|cluster| &cluster.key)
+            .collect();
+        if let Some(first) = opted_in.first() {
+            let here = opted_in.iter().filter(|it| it.namespace == first.namespace);
+            let names: Vec<&str> = here.map(|it| it.name.as_str()).collect();
+            return Err(Error::Shared {
+                key: key.to_string(),
+                serves: serves.to_string(),
+                command: format!(
+                    "kubectl{} -n {} label clusters.cluster.x-k8s.io {} {}-",
+                    fleet.flags,
+                    first.namespace,
+                    names.join(" "),
+                    crate::names::MODE_LABEL
+                ),
+            });
+        }
+        if serves.contains(share) || clusters.iter().any(|cluster| served(&cluster)) {
+            let warning = format!("Coordinator {key} keeps running, since it serves {serves}.");
+            report.warnings.push(warning);
+        }
+    }
+    Ok(within)
+}
+
+impl Coordinator {
+    fn read(deployment: &DynamicObject) -> Self {
+        let data = &deployment.data;
+        let containers = data.items("/spec/template/spec/containers");
+        let setting = |flag, variable| containers.iter().find_map(|c| setting(c, flag, variable));
+        let selector = serde_json::from_value::<LabelSelector>(data["spec"]["selector"].clone());
+        let selector = selector.ok().and_then(|it| Selector::try_from(it).ok());
+        Self {
+            key: Key::of(deployment),
+            replicas: data.number("/spec/replicas").unwrap_or(1),
+            serves: Share {
+                namespace: setting("--namespace", "UNMOOR_NAMESPACE"),
+                filter: setting("--watch-filter", "UNMOOR_WATCH_FILTER"),
+            },
+            pod_selector: selector.map_or(COORDINATOR_SELECTOR.into(), |it| it.to_string()),
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.replicas > 0
+    }
+
+    pub async fn scale_down(&self, api: &Api) -> Result<(), k8s::Error> {
+        // A coordinator whose end cannot be seen is better left running.
+        self.live_pods(api).await?;
+        let patch = json!({ "spec": { "replicas": 0 } });
+        match api.merge(&deployments(), &self.key, patch).await {
+            Err(error) if !error.is_stale() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn wait_gone(&self, api: &Api, limit: Duration) -> Result<(), String> {
+        let (key, began) = (&self.key, Instant::now());
+        let mut announced = false;
+        loop {
+            let cause = match self.live_pods(api).await {
+                Ok(pods) if pods.is_empty() => return Ok(()),
+                Ok(pods) => some_of(&pods),
+                Err(error) => error.to_string(),
+            };
+            if began.elapsed() >= limit {
+                let limit = span(limit);
+                return Err(format!(
+                    "After {limit}, Deployment {key} may still have pods that put hooks back: {cause}"
+                ));
+            }
+            if !std::mem::replace(&mut announced, true) {
+                screen::aside("", PLAIN, &format!("Waiting for the pods of {key} to go."));
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn live_pods(&self, api: &Api) -> Result<Vec<String>, k8s::Error> {
+        let params = ListParams::default().labels(&self.pod_selector);
+        let mut found = api.list(&pods(), &self.key.namespace, &params).await?;
+        // The Job that runs this very command may carry the same labels.
+        found.retain(|pod| {
+            !matches!(pod.data.text("/status/phase"), "Succeeded" | "Failed")
+                && pod.owner_references().iter().all(|it| it.kind != "Job")
+        });
+        Ok(found.iter().map(ResourceExt::name_any).collect())
+    }
+}
+
+/// A setting that the container spells out. One that it takes from elsewhere reads as not set,
+/// which errs towards a coordinator that serves more.
+fn setting(container: &Value, flag: &str, variable: &str) -> Option<String> {
+    let words = (container.items("/command").iter()).chain(container.items("/args"));
+    let mut words = words
+        .filter_map(Value::as_str)
+        .flat_map(|word| word.splitn(2, '='));
+    let from_flag = words.find(|word| *word == flag).and_then(|_| words.next());
+    let from_variable = (container.items("/env").iter())
+        .rfind(|entry| entry.text("/name") == variable)
+        .map(|entry| entry.text("/value"));
+    (from_flag.or(from_variable))
+        .filter(|value| !value.is_empty() && !value.contains("$("))
+        .map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_coordinators_namespace_is_read_however_it_is_spelled() {
+        let variable = json!([{ "name": "UNMOOR_NAMESPACE", "value": "b" }]);
+        for (container, expected) in [
+            (json!({ "args": ["run", "--namespace=a"] }), Some("a")),
+            (
+                json!({ "command": ["x", "--namespace", "a"], "env": variable }),
+                Some("a"),
+            ),
+            (json!({ "args": ["run"], "env": variable }), Some("b")),
+            (json!({ "args": ["--namespace=$(POD_NAMESPACE)"] }), None),
+            (
+                json!({ "env": [{ "name": "UNMOOR_NAMESPACE", "valueFrom": {} }] }),
+                None,
+            ),
+        ] {
+            let found = setting(&container, "--namespace", "UNMOOR_NAMESPACE");
+            assert_eq!(found.as_deref(), expected, "{container}");
+        }
+    }
+}

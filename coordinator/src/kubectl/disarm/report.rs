@@ -1,0 +1,190 @@
+//! What `disarm` did, and what it could not do.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{agents::Visit, coordinator::Coordinator, templates::Template};
+use crate::{
+    k8s,
+    kubectl::{
+        Error,
+        cli::Format,
+        fleet::{Seen, Share},
+        screen::{self, GREEN, Page, RED, YELLOW, count, some_of},
+    },
+};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    ok: bool,
+    dry_run: bool,
+    /// A list after the last change showed no hook and no pin.
+    pub verified: bool,
+    pub coordinators: Vec<Stopped>,
+    pub machines: BTreeSet<Stripped>,
+    remaining: Vec<Stripped>,
+    pub templates: Vec<Template>,
+    pub clusters: Vec<Visit>,
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stopped {
+    namespace: String,
+    name: String,
+    replicas_before: u64,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Stripped {
+    namespace: String,
+    name: String,
+    annotations: Vec<&'static str>,
+    /// It was being deleted, and had a hook.
+    deleting: bool,
+}
+
+impl Stripped {
+    pub fn of(seen: &Seen) -> Self {
+        Self {
+            namespace: seen.machine.key.namespace.clone(),
+            name: seen.machine.key.name.clone(),
+            annotations: seen.marks.clone(),
+            deleting: seen.deleted_at.is_some() && seen.has_any_hook(),
+        }
+    }
+
+    fn label(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Report {
+    pub fn new(dry_run: bool) -> Self {
+        Self {
+            dry_run,
+            ..Self::default()
+        }
+    }
+
+    /// For a step that disarming can do without.
+    pub fn or_warn<T: Default>(&mut self, effect: &str, result: Result<T, k8s::Error>) -> T {
+        result.unwrap_or_else(|error| {
+            self.warnings.push(format!("{effect}: {error}"));
+            T::default()
+        })
+    }
+
+    pub fn stopped(&mut self, coordinator: &Coordinator) {
+        self.coordinators.push(Stopped {
+            namespace: coordinator.key.namespace.clone(),
+            name: coordinator.key.name.clone(),
+            replicas_before: coordinator.replicas,
+        });
+    }
+
+    pub fn left(&mut self, marked: &[Seen], failures: &[String]) {
+        self.remaining = marked.iter().map(Stripped::of).collect();
+        let names: Vec<String> = self.remaining.iter().map(Stripped::label).collect();
+        let cause = failures.first().map_or(
+            "Something puts them back: a template, or a coordinator that is still running.",
+            String::as_str,
+        );
+        self.problems.push(format!(
+            "Hooks or pins are left on {}: {}. {cause}",
+            count(names.len(), "Machine"),
+            some_of(&names)
+        ));
+    }
+
+    /// Returns whether all is well.
+    pub fn print(mut self, share: &Share, format: Format) -> Result<bool, Error> {
+        self.problems.extend(self.templates.iter().map(|it| {
+            format!(
+                "{} {}/{} has Unmoor's hook in {}. Remove it there, or its Machines get a hook \
+                 that nothing releases.",
+                it.kind, it.namespace, it.name, it.field
+            )
+        }));
+        self.problems.extend(self.clusters.iter().filter_map(|it| {
+            let (
+                Visit {
+                    namespace, name, ..
+                },
+                error,
+            ) = (it, it.error.as_ref()?);
+            Some(format!(
+                "The agent may be left in Cluster {namespace}/{name}: {error}"
+            ))
+        }));
+        self.ok = self.problems.is_empty();
+        match format {
+            Format::Json => screen::json("Disarm", &self)?,
+            Format::Text => self.render(share).print()?,
+        }
+        Ok(self.ok)
+    }
+
+    fn render(&self, share: &Share) -> Page {
+        let mut page = Page::new();
+        let [scaled, removed, released] = if self.dry_run {
+            ["Would scale", "Would remove", "Would let go"]
+        } else {
+            ["Scaled", "Removed", "Let go"]
+        };
+        for it in self.coordinators.iter().filter(|it| it.replicas_before > 0) {
+            let Stopped {
+                namespace,
+                name,
+                replicas_before,
+            } = it;
+            page.say(&format!(
+                "{scaled} Deployment {namespace}/{name} from {replicas_before} to 0."
+            ));
+        }
+        let names = |only_deleting: bool| -> BTreeSet<String> {
+            let machines = self
+                .machines
+                .iter()
+                .filter(|it| it.deleting || !only_deleting);
+            machines.map(Stripped::label).collect()
+        };
+        let machines = count(names(false).len(), "Machine");
+        page.say(&format!(
+            "{removed} Unmoor's hooks and pins from {machines}."
+        ));
+        let deleting = Vec::from_iter(names(true));
+        if !deleting.is_empty() {
+            let machines = count(deleting.len(), "deleting Machine");
+            page.say(&format!("{released} {machines}: {}.", some_of(&deleting)));
+        }
+        for visit in &self.clusters {
+            let cluster = format!("Cluster {}/{}", visit.namespace, visit.name);
+            if !visit.removed.is_empty() {
+                page.say(&format!(
+                    "{removed} from {cluster}: {}.",
+                    visit.removed.join(", ")
+                ));
+            } else if visit.error.is_none() {
+                page.say(&format!("{cluster} has no agent."));
+            }
+            if let Some(why) = &visit.namespace_kept {
+                page.say(&format!("The agent's namespace stays in {cluster}: {why}."));
+            }
+        }
+        for warning in &self.warnings {
+            page.item("warning: ", YELLOW.bold(), warning);
+        }
+        for problem in &self.problems {
+            page.item("error: ", RED.bold(), problem);
+        }
+        if self.verified && self.templates.is_empty() {
+            page.item("Verified: ", GREEN, &format!("no hook is left in {share}."));
+        }
+        page
+    }
+}

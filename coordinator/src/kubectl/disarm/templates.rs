@@ -1,0 +1,90 @@
+//! Hooks that someone wrote into a template, from where Cluster API puts them on Machines again.
+
+use futures::{StreamExt, stream};
+use kube::{ResourceExt, api::DynamicObject};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{IN_FLIGHT, report::Report};
+use crate::{
+    capi::Cluster,
+    k8s::Key,
+    kubectl::fleet::{Fleet, HOOKS, Share, capi_kind},
+};
+
+const KINDS: [(&str, &str); 5] = [
+    ("ClusterClass", "clusterclasses"),
+    ("Cluster", "clusters"),
+    ("MachineDeployment", "machinedeployments"),
+    ("MachinePool", "machinepools"),
+    ("MachineSet", "machinesets"),
+];
+
+#[derive(Serialize)]
+pub struct Template {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// Such as `spec.template.metadata.annotations`.
+    pub field: String,
+}
+
+pub async fn find(fleet: &Fleet, share: &Share, clusters: &[Cluster], report: &mut Report) {
+    const UNCHECKED: &str = "some templates went unchecked";
+    for (kind, plural) in KINDS {
+        let listed = fleet.objects(&capi_kind(kind, plural), share).await;
+        for object in report.or_warn(UNCHECKED, listed) {
+            // Such a MachineSet only follows its owner.
+            if (object.owner_references().iter()).all(|owner| owner.kind != "MachineDeployment") {
+                report.templates.extend(inside(kind, &object));
+            }
+        }
+    }
+    let references = (clusters.iter())
+        .filter_map(|cluster| Some((&cluster.key.namespace, cluster.control_plane.as_ref()?)));
+    let reads = stream::iter(references).map(async |(namespace, it)| {
+        let key = Key::new(namespace, &it.name);
+        (
+            &it.kind,
+            fleet.api.get_by_group(&it.group, &it.kind, &key).await,
+        )
+    });
+    for (kind, read) in reads.buffered(IN_FLIGHT).collect::<Vec<_>>().await {
+        if let Some(control_plane) = report.or_warn(UNCHECKED, read) {
+            report.templates.extend(inside(kind, &control_plane));
+        }
+    }
+}
+
+fn inside(kind: &str, object: &DynamicObject) -> Vec<Template> {
+    let mut fields = Vec::new();
+    search(&object.data["spec"], "spec", &mut fields);
+    let Key { namespace, name } = Key::of(object);
+    let template = |field| Template {
+        kind: kind.to_owned(),
+        namespace: namespace.clone(),
+        name: name.clone(),
+        field,
+    };
+    fields.into_iter().map(template).collect()
+}
+
+/// Providers each shape their control plane's template in their own way, so all of it is searched.
+fn search(value: &Value, path: &str, found: &mut Vec<String>) {
+    match value {
+        Value::Object(map) if HOOKS.iter().any(|hook| map.contains_key(*hook)) => {
+            found.push(path.to_owned());
+        }
+        Value::Object(map) => {
+            for (field, value) in map {
+                search(value, &format!("{path}.{field}"), found);
+            }
+        }
+        Value::Array(items) => {
+            for (index, value) in items.iter().enumerate() {
+                search(value, &format!("{path}[{index}]"), found);
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,218 @@
+//! `explain`: the witnesses side by side, the timeline and the next step.
+
+use std::time::Duration;
+
+use super::{
+    Error,
+    account::{Account, Answer, Phase, Testimony, Volume, Witnesses, reason_style},
+    cli::{Explain, Format},
+    fleet::{Fleet, Share},
+    query,
+    screen::{self, BOLD, Cell, Columns, DIM, GREEN, PLAIN, Page, RED, YELLOW, cell, span},
+};
+use crate::{departure::Stored, k8s::Key, time::Time};
+
+pub async fn run(fleet: &Fleet, options: &Explain, format: Format) -> Result<(), Error> {
+    let account = find(fleet, fleet.locate(&options.machine)).await?;
+    match format {
+        Format::Json => screen::json("Machine", &account)?,
+        Format::Text => render(&account, &fleet.flags).print()?,
+    }
+    Ok(())
+}
+
+async fn find(fleet: &Fleet, key: Key) -> Result<Account, Error> {
+    let seen = fleet.machine(&key).await?;
+    let mut records: Vec<Stored> = fleet.list(&Share::namespace(&key.namespace)).await?;
+    records.sort_by_key(|record| record.status.timeline.first().map(|entry| entry.at));
+    let Some(seen) = seen else {
+        let record = (records.iter().rfind(|record| record.machine() == key))
+            .or_else(|| records.iter().find(|record| record.key == key))
+            .ok_or(Error::NoSuchMachine(key))?;
+        return Ok(match fleet.machine(&record.machine()).await? {
+            Some(owner) if owner.machine.uid == record.spec.machine_uid => {
+                Account::present(&owner, Some(record), Time::now())
+            }
+            _ => Account::gone(record, Time::now()),
+        });
+    };
+    let mut account = Account::present(&seen, seen.record(&records), Time::now());
+    if account.phase == Phase::Running {
+        match query::machine(fleet, &seen.machine.key).await? {
+            Some(said) => account.hear(said),
+            None => account.warnings.push(
+                "No coordinator watches it, so its volumes are unknown. \
+                 `kubectl unmoor check` says why."
+                    .into(),
+            ),
+        }
+    }
+    // Names are reused, and the operator may mean the Machine that went.
+    let earlier = (records.iter())
+        .rfind(|r| r.machine() == seen.machine.key && r.spec.machine_uid != seen.machine.uid);
+    account.warnings.extend(earlier.map(|record| {
+        let name = &record.key.name;
+        format!("An earlier Machine had this name. For that one, explain {name}.")
+    }));
+    Ok(account)
+}
+
+fn render(account: &Account, flags: &str) -> Page {
+    let mut page = Page::new();
+    summary(&mut page, account);
+    if let Some(overall) = &account.witnesses {
+        page.gap();
+        volumes(&mut page, &account.volumes, overall);
+    }
+    if !account.timeline.is_empty() {
+        page.heading("Timeline (UTC)");
+    }
+    let mut last_day = String::new();
+    for moment in &account.timeline {
+        let at = moment.at.to_string();
+        let (day, time) = at.trim_end_matches('Z').split_once('T').unwrap_or_default();
+        let shown = if day == last_day { "" } else { day };
+        page.item(&format!("  {shown:10} {time}  "), DIM, &moment.what);
+        day.clone_into(&mut last_day);
+    }
+    if account.hooked && account.phase != Phase::Running {
+        page.heading("Next step");
+        for step in &account.next_steps {
+            page.item("  * ", DIM, step);
+        }
+        let or = if account.next_steps.is_empty() {
+            "Wait, or"
+        } else {
+            "Or"
+        };
+        page.item(
+            "  * ",
+            DIM,
+            &format!("{or} let the VM be deleted as it is:"),
+        );
+        let Account {
+            namespace, name, ..
+        } = account;
+        page.command(
+            4,
+            &format!("kubectl unmoor release {namespace}/{name}{flags} --reason WHY"),
+        );
+    }
+    page
+}
+
+fn summary(page: &mut Page, account: &Account) {
+    let mut field = |label: &str, style, text: &str| page.item(&format!("{label:12}"), style, text);
+    field(
+        "Machine:",
+        BOLD,
+        &format!("{}/{}", account.namespace, account.name),
+    );
+    field("Cluster:", BOLD, &account.cluster);
+    field("Node:", BOLD, account.node.as_deref().unwrap_or("none"));
+    let held = account.held_seconds.map(|s| span(Duration::from_secs(s)));
+    let phase = match (account.phase, held) {
+        (Phase::Running, _) if account.hooked => "Running, with Unmoor's hook".to_owned(),
+        (Phase::Held, Some(held)) => format!("Held for {held}"),
+        (phase, Some(held)) => format!("{phase:?}, after a hold of {held}"),
+        (phase, None) => format!("{phase:?}"),
+    };
+    field("Phase:", BOLD, &phase);
+    match (&account.overridden, account.outcome.as_deref()) {
+        (Some(it), Some(_)) => {
+            let text = format!("Overridden by {} at {}: {}", it.by, it.at, it.reason);
+            field("Outcome:", BOLD, &text);
+        }
+        (_, Some("Released" | "Observed") | None) => {}
+        (None, Some(ending)) => field("Outcome:", BOLD, ending),
+    }
+    if let Some((reason, headline)) = account.reason.zip(account.headline()) {
+        let style = reason_style(&reason.to_string()).bold();
+        let overtaken = !account.hooked && headline.starts_with("Held");
+        let label = if overtaken { "Until then:" } else { "Verdict:" };
+        field(label, style, &format!("{reason}. {headline}"));
+    }
+    for warning in &account.warnings {
+        field("Warning:", YELLOW.bold(), warning);
+    }
+}
+
+fn volumes(page: &mut Page, volumes: &[Volume], overall: &Witnesses) {
+    let judged = volumes.iter().any(|volume| volume.reason.is_some());
+    let row = |volume: &Volume| {
+        let mut cells = vec![cell(volume.label(), PLAIN)];
+        cells.extend(
+            volume
+                .witnesses
+                .each()
+                .map(|(_, said)| answer(said, judged)),
+        );
+        cells.extend((volume.reason.iter()).map(|reason| cell(reason, reason_style(reason))));
+        cells
+    };
+    let titles = ["VOLUME", "GUEST", "KUBERNETES", "CLOUD", "VERDICT"];
+    let titles = screen::titles(&titles[..4 + usize::from(judged)]);
+    let rows: Vec<_> = volumes.iter().map(row).collect();
+    let mut columns = Columns::default();
+    for row in rows.iter().chain([&titles]) {
+        columns.fit(row);
+    }
+    if volumes.is_empty() {
+        page.say("No volume is known on it.");
+    } else {
+        page.row(&columns, &titles);
+    }
+    for (volume, row) in volumes.iter().zip(&rows) {
+        page.row(&columns, row);
+        details(page, volume, overall);
+    }
+    let unknown = (overall.each().into_iter()).filter(|(_, said)| said.answer == Answer::Unknown);
+    for (index, (witness, said)) in unknown.enumerate() {
+        if index == 0 {
+            page.gap();
+        }
+        let detail = said.detail.as_deref().unwrap_or_default();
+        page.item(&format!("{witness} unknown: "), YELLOW, detail);
+    }
+}
+
+fn details(page: &mut Page, volume: &Volume, overall: &Witnesses) {
+    let mut note =
+        |label: &str, style, text: &str| page.item(&format!("  {label:12}"), style, text);
+    let mut noted = false;
+    for ((witness, said), (_, shared)) in volume.witnesses.each().into_iter().zip(overall.each()) {
+        // A cause that the whole machine shares is given once, under the table.
+        let own = said.answer == Answer::Attached
+            || (said.answer == Answer::Unknown && shared.answer != Answer::Unknown);
+        if let Some(detail) = said.detail.as_ref().filter(|_| own) {
+            note(&format!("{witness}:"), DIM, detail);
+            noted = true;
+        }
+    }
+    if noted {
+        let parts = [
+            Some(volume.devices.join(" ")).filter(|devices| !devices.is_empty()),
+            (volume.persistent_volume.as_ref()).map(|name| format!("PV {name}")),
+            (volume.driver.as_ref()).map(|driver| format!("driver {driver}")),
+            (volume.handle.as_ref()).map(|handle| format!("handle {handle}")),
+        ];
+        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        note("Disk:", DIM, &parts.join(", "));
+    }
+    if noted && volume.dies_with_vm {
+        note(
+            "Risk:",
+            RED,
+            "deleting the VM with this volume attached destroys it",
+        );
+    }
+}
+
+fn answer(said: &Testimony, deleting: bool) -> Cell {
+    match said.answer {
+        Answer::Attached => cell("attached", if deleting { RED } else { PLAIN }),
+        Answer::Clear => cell("clear", GREEN),
+        Answer::Unknown => cell("unknown", YELLOW),
+        Answer::NotAsked => cell("not asked", DIM),
+    }
+}

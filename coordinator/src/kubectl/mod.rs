@@ -1,0 +1,96 @@
+//! `kubectl unmoor`. `docs/operate.md` is its manual.
+//!
+//! ```text
+//! fleet (Machines, Departures) ─┬─▶ account ─▶ status, explain, release ─┬─▶ screen (text, JSON)
+//! query (the coordinator) ──────┴────────────▶ check, disarm ────────────┘
+//! ```
+//!
+//! Only `check`, and `explain` for a Machine that is not being deleted, need a coordinator.
+
+mod account;
+mod check;
+mod cli;
+mod complete;
+mod disarm;
+mod explain;
+mod fleet;
+mod query;
+mod release;
+mod screen;
+mod status;
+
+use std::{ffi::OsString, io, process::ExitCode};
+
+use clap::Parser;
+
+use self::{
+    cli::{Cli, Command},
+    fleet::Fleet,
+};
+use crate::k8s::{self, Key, kubeconfig};
+
+/// The label by which the coordinator's Deployment and pods are found.
+const COORDINATOR_SELECTOR: &str = "app.kubernetes.io/name=unmoor-coordinator";
+/// The label, and its value, on whatever Unmoor's charts create.
+const PART_OF: (&str, &str) = ("app.kubernetes.io/part-of", "unmoor");
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("cannot use the kubeconfig: {0}")]
+    Kubeconfig(#[from] kubeconfig::Error),
+    #[error(transparent)]
+    Api(#[from] k8s::Error),
+    #[error(transparent)]
+    Query(#[from] query::Error),
+    #[error(transparent)]
+    Release(#[from] release::Error),
+    #[error(transparent)]
+    Disarm(#[from] disarm::Error),
+    #[error(
+        "this cluster does not serve Machines of cluster.x-k8s.io/v1beta2; \
+         use --context to choose the management cluster"
+    )]
+    NoClusterApi,
+    #[error("there is no Machine {0}, and no Departure of one")]
+    NoSuchMachine(Key),
+    #[error("there is no terminal to ask on; pass --yes to go ahead")]
+    CannotAsk,
+    #[error("not confirmed, so nothing was changed")]
+    Declined,
+    #[error("cannot use the terminal: {0}")]
+    Terminal(#[from] io::Error),
+}
+
+/// Runs one command line, program name included.
+pub async fn run(arguments: Vec<OsString>) -> ExitCode {
+    let result = match complete::requested(&arguments) {
+        Some(words) => complete::answer(&words).await.map(|()| true),
+        None => Box::pin(dispatch(Cli::parse_from(arguments))).await,
+    };
+    match result {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        // As with `| head`. The command's own outcome is lost, so this is no success.
+        Err(Error::Terminal(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+            ExitCode::from(141)
+        }
+        Err(error) => {
+            screen::complain(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// False means that the command ran, and found or left something wrong.
+async fn dispatch(cli: Cli) -> Result<bool, Error> {
+    let (fleet, format) = (Fleet::connect(&cli.connection), cli.output);
+    match &cli.command {
+        Command::Status(options) => status::run(&fleet.await?, options, format).await?,
+        Command::Explain(options) => explain::run(&fleet.await?, options, format).await?,
+        Command::Release(options) => release::run(&fleet.await?, options, format).await?,
+        Command::Check(options) => return check::run(&fleet.await?, options, format).await,
+        Command::Disarm(options) => return disarm::run(&fleet.await?, options, format).await,
+        Command::Completion { shell } => complete::print_script(*shell)?,
+    }
+    Ok(true)
+}

@@ -1,0 +1,164 @@
+//! The coordinator's query API, over a port-forward to each of its pods or at a given address.
+//!
+//! Every pod is asked: standbys refuse, and coordinators that share a fleet each know their part.
+
+use std::{io, net::SocketAddr, time::Duration};
+
+use futures::future::join_all;
+use hyper_util::rt::TokioIo;
+use kube::api::{DynamicObject, ListParams};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tonic::{
+    Code, Status,
+    transport::{Channel, Endpoint},
+};
+use unmoor_proto::v1::{self, query_service_client::QueryServiceClient};
+
+use super::{
+    COORDINATOR_SELECTOR,
+    fleet::{Fleet, Share, pods},
+};
+use crate::k8s::{self, Api, Fields, Key};
+
+const PORT_NAME: &str = "query";
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REPLY_BYTES: usize = 64 * 1024 * 1024;
+
+type Client = QueryServiceClient<Channel>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot look for the coordinator: {0}")]
+    Search(#[from] k8s::Error),
+    #[error("no running pod has the label {COORDINATOR_SELECTOR} and a port named {PORT_NAME}")]
+    NoPod,
+    #[error("no coordinator answers: {}", .0.join("; "))]
+    NoAnswer(Vec<String>),
+}
+
+/// `None` if a coordinator answers, but none watches this Machine.
+pub async fn machine(fleet: &Fleet, key: &Key) -> Result<Option<v1::Machine>, Error> {
+    let answers = ask(fleet, async |mut client: Client| {
+        let request = v1::GetMachineRequest {
+            namespace: key.namespace.clone(),
+            name: key.name.clone(),
+        };
+        match client.get_machine(request).await {
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            reply => Ok(reply?.into_inner().machine),
+        }
+    });
+    // Any other phase is that of an earlier Machine with the same name.
+    Ok((answers.await?.into_iter().flatten()).find(|said| said.phase() == v1::Phase::Running))
+}
+
+pub async fn clusters(fleet: &Fleet, share: &Share) -> Result<Vec<v1::Cluster>, Error> {
+    let answers = ask(fleet, async |mut client: Client| {
+        let namespace = share.namespace.clone().unwrap_or_default();
+        let reply = client.list_clusters(v1::ListClustersRequest { namespace });
+        Ok(reply.await?.into_inner().clusters)
+    });
+    Ok(answers.await?.concat())
+}
+
+/// At least one answer.
+async fn ask<T>(
+    fleet: &Fleet,
+    call: impl AsyncFn(Client) -> Result<T, Status>,
+) -> Result<Vec<T>, Error> {
+    let attempts = routes(fleet).await?.into_iter().map(async |route| {
+        let answer = tokio::time::timeout(TIMEOUT, route.ask(&fleet.api, &call)).await;
+        let answer = answer.unwrap_or_else(|_| Err("no answer in time".into()));
+        answer.map_err(|cause| match route {
+            Route::Direct(address) => format!("{address}: {cause}"),
+            Route::Forward(pod, _) => format!("pod {pod}: {cause}"),
+        })
+    });
+    let (mut answers, mut causes) = (Vec::new(), Vec::new());
+    for attempt in join_all(attempts).await {
+        match attempt {
+            Ok(answer) => answers.push(answer),
+            Err(cause) => causes.push(cause),
+        }
+    }
+    match (answers.is_empty(), causes.is_empty()) {
+        (false, _) => Ok(answers),
+        (true, true) => Err(Error::NoPod),
+        (true, false) => Err(Error::NoAnswer(causes)),
+    }
+}
+
+fn cause(status: &Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
+    (causes.last()).map_or_else(|| status.message().to_owned(), ToString::to_string)
+}
+
+enum Route {
+    Direct(SocketAddr),
+    Forward(Key, u16),
+}
+
+async fn routes(fleet: &Fleet) -> Result<Vec<Route>, Error> {
+    if let Some(address) = fleet.query_address {
+        return Ok(vec![Route::Direct(address)]);
+    }
+    let params = ListParams::default().labels(COORDINATOR_SELECTOR);
+    let found = fleet.api.list(&pods(), "", &params).await?;
+    let route = |pod| Some(Route::Forward(Key::of(pod), query_port(pod)?));
+    Ok(found.iter().filter_map(route).collect())
+}
+
+impl Route {
+    async fn ask<T>(
+        &self,
+        api: &Api,
+        call: &impl AsyncFn(Client) -> Result<T, Status>,
+    ) -> Result<T, String> {
+        match self {
+            Self::Direct(address) => {
+                let stream = TcpStream::connect(address).await;
+                converse(stream.map_err(|error| error.to_string())?, call).await
+            }
+            Self::Forward(pod, port) => {
+                let forward = api.port_forward(pod, *port).await;
+                let mut forward = forward.map_err(|error| error.to_string())?;
+                let stream = forward
+                    .take_stream()
+                    .ok_or("the port-forward has no stream")?;
+                tokio::select! {
+                    biased;
+                    answer = converse(stream, call) => answer,
+                    how = forward.broken() => Err(format!("the port-forward {how}")),
+                }
+            }
+        }
+    }
+}
+
+async fn converse<T>(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    call: &impl AsyncFn(Client) -> Result<T, Status>,
+) -> Result<T, String> {
+    let mut stream = Some(TokioIo::new(stream));
+    let connector = tower::service_fn(move |_| {
+        std::future::ready(
+            stream
+                .take()
+                .ok_or(io::Error::other("the connection was closed")),
+        )
+    });
+    let channel = Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector);
+    let client = Client::new(channel).max_decoding_message_size(MAX_REPLY_BYTES);
+    call(client).await.map_err(|status| cause(&status))
+}
+
+fn query_port(pod: &DynamicObject) -> Option<u16> {
+    let port = (pod.data.items("/spec/containers").iter())
+        .flat_map(|container| container.items("/ports"))
+        .find(|port| port.text("/name") == PORT_NAME)
+        .filter(|_| pod.data.text("/status/phase") == "Running")?;
+    port.number("/containerPort")?.try_into().ok()
+}
