@@ -66,6 +66,7 @@ package:
 suites: SELECTED := $(addprefix --test=,$(or $(SUITE),$(SUITES)))
 suites: tools
 	$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite "$(SUITE)"; the suites are: $(SUITES)))
+	$(if $(filter guest vm,$(or $(SUITE),$(SUITES))),tests/scripts/debian >/dev/null)
 	cargo build $(CARGO) --bins $(SELECTED)
 	cargo test $(CARGO) $(SELECTED) --no-fail-fast \
 		--config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/as-root"]' \

@@ -15,6 +15,7 @@ pub mod kubernetes;
 pub mod loops;
 pub mod node;
 pub mod unmoor;
+pub mod vm;
 pub mod world;
 
 /// Panics unless the text has every one of the words.

@@ -47,14 +47,21 @@ pub fn all<'a>(node: &Node<'a>, holds: &Holds<'_>) -> BTreeMap<&'a str, Disk> {
             (Health::Impaired(why), None) => (UseState::Idle, why),
             (Health::Live, None) => (UseState::Idle, String::new()),
         };
-        let host_owned = node.is_hosts(device);
+        let filesystem = device
+            .filesystem
+            .clone()
+            .or_else(|| holds.sighted_filesystem(device));
+        let filesystem = filesystem.unwrap_or_default();
+        // Snaps and system images stay mounted out of the host's sight, and cannot be written to.
+        let is_image = device.kind == Kind::Loop && matches!(&*filesystem, "squashfs" | "erofs");
+        let host_owned = node.is_hosts(device) || (is_image && !node.is_volumes(device));
         let mut holders = Vec::new();
         if !host_owned || node.depth == Depth::Everything {
             for above in node.with_all_above([device]) {
                 holders.extend_from_slice(&direct[&*above.name]);
             }
         }
-        let filesystem = device.filesystem.clone();
+
         let disk = Disk {
             name: device.name.clone(),
             device_number: device.number.to_string(),
@@ -65,9 +72,7 @@ pub fn all<'a>(node: &Node<'a>, holds: &Holds<'_>) -> BTreeMap<&'a str, Disk> {
             identity: Some(device.identity.clone()),
             state: state.into(),
             detail,
-            filesystem: filesystem
-                .or_else(|| holds.sighted_filesystem(device))
-                .unwrap_or_default(),
+            filesystem,
             host_owned,
             parents: device.parents.clone(),
             holders: ranked(holders),

@@ -32,3 +32,35 @@ pub fn fit(snapshot: &mut Snapshot) {
         snapshot.volumes.truncate(snapshot.volumes.len() * 3 / 4);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use unmoor_proto::v1::{GuestVolume, Holder};
+
+    use super::*;
+
+    #[test]
+    fn holders_are_shed_before_any_volume_is() {
+        for (handle_bytes, is_cut) in [(10, false), (4000, true)] {
+            let holder = Holder {
+                path: "p".repeat(1000),
+                ..Holder::default()
+            };
+            let volume = GuestVolume {
+                handle: "h".repeat(handle_bytes),
+                holders: vec![holder; 8],
+                ..GuestVolume::default()
+            };
+            let mut snapshot = Snapshot {
+                volumes: vec![volume; 1000],
+                ..Snapshot::default()
+            };
+            fit(&mut snapshot);
+            assert!(snapshot.encoded_len() < MAX_REPORT_BYTES);
+            assert_eq!(
+                (snapshot.truncated, snapshot.volumes.len() < 1000),
+                (is_cut, is_cut)
+            );
+        }
+    }
+}

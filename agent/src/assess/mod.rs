@@ -25,6 +25,8 @@ pub fn snapshot(node: &Node<'_>, findings: &Findings) -> (Snapshot, Vec<bool>) {
         .map(|record| volumes::assess(node, &holds, &disks, record))
         .collect();
     let traces = volumes.iter().map(Option::is_some).collect();
+    let unexamined = findings.unexamined.iter();
+    let unexamined = unexamined.map(|keeper| format!("cannot look into {}", keeper.detail));
     let snapshot = Snapshot {
         agent_version: env!("CARGO_PKG_VERSION").into(),
         system_uuid: facts.system_uuid.clone(),
@@ -32,7 +34,7 @@ pub fn snapshot(node: &Node<'_>, findings: &Findings) -> (Snapshot, Vec<bool>) {
         disks: disks.into_values().collect(),
         volumes: volumes.into_iter().flatten().collect(),
         problems: facts.problems.clone(),
-        warnings: facts.warnings.clone(),
+        warnings: facts.warnings.iter().cloned().chain(unexamined).collect(),
         truncated: facts.truncated,
     };
     (snapshot, traces)

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::{
     journal::{Journal, Record, Tree},
-    kernel::{Backing, Device, Facts, Health, Instance, Kind, Number},
+    kernel::{Backing, Device, Facts, Health, Instance, Kind, Number, gives_signal},
     kubelet::Role,
     patterns::Patterns,
     walk::Demand,
@@ -76,7 +76,7 @@ impl<'a> Node<'a> {
         };
         let mut pending: Vec<_> = facts.devices.iter().filter(is_hosts).collect();
         while let Some(device) = pending.pop() {
-            if !node.in_volumes.contains(&*device.name) && node.hosts.insert(&device.name) {
+            if !node.is_volumes(device) && node.hosts.insert(&device.name) {
                 pending.extend(facts.devices.parents(device));
                 pending.extend(facts.devices.members(device));
             }
@@ -86,6 +86,10 @@ impl<'a> Node<'a> {
 
     pub fn is_hosts(&self, device: &Device) -> bool {
         self.hosts.contains(&*device.name)
+    }
+
+    pub fn is_volumes(&self, device: &Device) -> bool {
+        self.in_volumes.contains(&*device.name)
     }
 
     pub fn built_on(&self, number: Number) -> &[&'a Device] {
@@ -145,6 +149,15 @@ impl<'a> Node<'a> {
         !tree.number.is_anonymous() || mounts.of(tree.number).any(|host| !is_own(host))
     }
 
+    /// Whether other devices, and no filesystem, use it.
+    fn is_stacked_on(&self, device: &Device) -> bool {
+        device.filesystem.is_none()
+            && self
+                .children(device)
+                .iter()
+                .any(|c| c.kind != Kind::Partition)
+    }
+
     fn is_mounted_by_kubelet(&self, device: &Device) -> bool {
         let mut mounts = self.facts.mounts.of(device.number);
         mounts.any(|host| matches!(host.role, Role::Volume(_)))
@@ -158,7 +171,7 @@ impl<'a> Node<'a> {
                 && device.filesystem.is_none()
                 && parents.any(|disk| self.is_hosts(disk));
             !self.is_hosts(device)
-                && !self.in_volumes.contains(&*device.name)
+                && !self.is_volumes(device)
                 && !is_spare_partition
                 && (device.size_bytes > 0 || device.health == Health::Vanished)
         })
@@ -190,6 +203,8 @@ impl<'a> Node<'a> {
         };
         for record in &self.journal.volumes {
             let is_let_go = record.mounts.is_empty();
+            let filesystem = &record.filesystem;
+            demand.leak |= is_let_go && !filesystem.is_empty() && !gives_signal(filesystem);
             if is_let_go || self.depth >= Depth::Volumes {
                 for device in self.disks_of(record) {
                     self.want(&mut demand, device, is_let_go);
@@ -204,10 +219,11 @@ impl<'a> Node<'a> {
                 }
             }
         }
-        for device in self.strays() {
+        for device in self.strays().filter(|device| !self.is_stacked_on(device)) {
             self.want(&mut demand, device, true);
         }
         if self.depth == Depth::Everything {
+            demand.leak = true;
             for device in self.facts.devices.iter() {
                 self.want(&mut demand, device, !self.is_hosts(device));
             }
@@ -229,11 +245,7 @@ impl<'a> Node<'a> {
             .extend(device.btrfs_id.clone().map(|id| (id, device.number)));
         demand.instances.insert((device.instance(), has_filesystem));
         if is_open_question && !self.is_mounted_by_kubelet(device) {
-            let is_stacked = self
-                .children(device)
-                .iter()
-                .any(|c| c.kind != Kind::Partition);
-            demand.decisive |= !has_filesystem && !is_stacked;
+            demand.decisive |= !has_filesystem && !self.is_stacked_on(device);
             demand.leak |= has_filesystem;
         }
     }

@@ -94,3 +94,61 @@ impl Entry for GuestVolume {
         (self.state, self.detail) = (UseState::Unknown.into(), detail);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::btree_map, prelude::*};
+
+    use super::*;
+
+    fn scan() -> impl Strategy<Value = Snapshot> {
+        let entries = btree_map("[a-c]", (1..=4_i32, 1..3_u64), 0..4);
+        (entries, any::<bool>()).prop_map(|(entries, failed)| {
+            let mut snapshot = Snapshot::default();
+            for (name, (state, sequence)) in entries {
+                let (handle, disks) = (name.clone(), vec![sequence.to_string()]);
+                snapshot.volumes.push(GuestVolume {
+                    handle,
+                    state,
+                    disks,
+                    ..GuestVolume::default()
+                });
+                snapshot.disks.push(Disk {
+                    name,
+                    sequence,
+                    state,
+                    ..Disk::default()
+                });
+            }
+            cast_doubt(&mut snapshot, failed.then(|| "denied".to_owned()));
+            snapshot
+        })
+    }
+
+    fn check<T: Entry>(scans: [&[T]; 2], both: &[T]) {
+        let listed = |list: &[T], entry: &T| list.iter().find(|e| e.key() == entry.key()).cloned();
+        for (scan, may_have_left) in scans.into_iter().zip([false, true]) {
+            for entry in scan {
+                let reported = listed(both, entry).expect("absence is seen twice");
+                assert!(gravity(reported.use_state()) >= gravity(entry.use_state()));
+            }
+            for idle in both.iter().filter(|e| e.use_state() == UseState::Idle) {
+                assert!(listed(scan, idle).map_or(may_have_left, |seen| seen.is_same(idle)));
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn nothing_is_idle_or_gone_on_the_word_of_one_scan(earlier in scan(), latest in scan()) {
+            let both = confirmed(&earlier, &latest);
+            check([&earlier.disks, &latest.disks], &both.disks);
+            check([&earlier.volumes, &latest.volumes], &both.volumes);
+            let is_whole = earlier.problems.is_empty() && latest.problems.is_empty();
+            prop_assert_eq!(both.problems.is_empty(), is_whole);
+            prop_assert_eq!(confirmed(&latest, &latest), latest);
+        }
+    }
+}

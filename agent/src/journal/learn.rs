@@ -36,8 +36,10 @@ impl Journal {
         for (index, host, claim) in claims {
             self.learn_mount(facts, index, host, claim);
         }
-        self.drop_superseded();
+        self.drop_superseded(facts);
         lower::extend(&mut self.volumes, facts, whole);
+        // Again, for the disks just found under a mounted volume.
+        self.drop_superseded(facts);
     }
 
     fn learn_mount(&mut self, facts: &Facts, index: usize, host: &HostMount, claim: &Claim) {
@@ -126,16 +128,20 @@ impl Journal {
     }
 
     /// A disk that stays on the node may go on to serve another volume.
-    fn drop_superseded(&mut self) {
+    fn drop_superseded(&mut self, facts: &Facts) {
         let (mounted, remembered): (Vec<_>, Vec<_>) =
             self.volumes.iter_mut().partition(|r| !r.mounts.is_empty());
         let taken: BTreeSet<_> = mounted
             .iter()
             .flat_map(|r| &r.stacks)
-            .map(|s| &s.top)
+            .flat_map(Stack::instances)
             .collect();
         for record in remembered {
-            record.stacks.retain(|stack| !taken.contains(&stack.top));
+            record.stacks.retain(|stack| {
+                let is_live = facts.devices.find(&stack.top).is_some();
+                let mut own = stack.instances().take(if is_live { 1 } else { usize::MAX });
+                !own.any(|instance| taken.contains(instance))
+            });
         }
     }
 

@@ -76,10 +76,14 @@ pub struct Gap {
 }
 
 impl Stack {
+    fn instances(&self) -> impl Iterator<Item = &Instance> {
+        [&self.top].into_iter().chain(&self.lower)
+    }
+
     /// Those of its devices that are left.
     pub fn devices<'a>(&'a self, facts: &'a Facts) -> impl Iterator<Item = &'a Device> {
-        let instances = [&self.top].into_iter().chain(&self.lower);
-        instances.filter_map(|instance| facts.devices.find(instance))
+        self.instances()
+            .filter_map(|instance| facts.devices.find(instance))
     }
 }
 

@@ -8,11 +8,10 @@ use super::{
 };
 
 /// Filesystems with a directory for each device under `/sys/fs`, and something found only there.
-const PER_DEVICE: [(&str, &str); 4] = [
+const PER_DEVICE: [(&str, &str); 3] = [
     ("ext4", "errors_count"),
     ("xfs", "log"),
     ("f2fs", "gc_idle"),
-    ("erofs", "sync_decompress"),
 ];
 
 /// Whether the kernel shows when a filesystem of this type has really gone.

@@ -53,7 +53,9 @@ impl HostMounts {
             for mut mount in table {
                 if mount.filesystem == "btrfs" {
                     let device = device_at(reader, pid, &mount.source, devices);
-                    mount.number = device.map_or(mount.number, |device| device.number);
+                    // A device that vanished unseen has no number, and will take this mount's.
+                    let number = device.map(|d| d.number).filter(|n| *n != Number::default());
+                    mount.number = number.unwrap_or(mount.number);
                 }
                 if mounts.twin(&mount).is_none() {
                     let role = kubelet::role(reader, pid, &mount.point, warnings);

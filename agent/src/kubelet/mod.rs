@@ -114,3 +114,39 @@ pub fn same_site(a: &Path, b: &Path) -> bool {
     // Every site ends in at least this many steps of its own.
     a.iter().rev().take(4).eq(b.iter().rev().take(4)) && Site::of(a).is_some()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::kernel::{Progress, Roots};
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn metadata_is_believed_only_when_whole(handle: String, cut: Option<prop::sample::Index>) {
+            let proc = tempfile::tempdir().unwrap();
+            let roots = Roots { proc: proc.path().into(), ..Roots::default() };
+            let point = Path::new("/k/pods/u/volumes/kubernetes.io~csi/pv/mount");
+            let json = serde_json::json!({ "driverName": "d", "volumeHandle": handle, "new": [1] });
+            let mut bytes = json.to_string().into_bytes();
+            bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
+            let inside = roots.inside(1, point);
+            fs::create_dir_all(&inside).unwrap();
+            fs::write(inside.with_file_name("vol_data.json"), bytes).unwrap();
+
+            let mut warnings = Vec::new();
+            let reader = Reader::new(roots, Progress::default());
+            let Role::Volume(claim) = role(&reader, 1, point, &mut warnings) else {
+                panic!("it is a volume whatever its metadata");
+            };
+            let expected = if cut.is_some() { (CSI, "", 1) } else { ("d", &*handle, 0) };
+            prop_assert_eq!((&*claim.name.driver, &*claim.name.handle, warnings.len()), expected);
+            prop_assert_eq!(claim.name.persistent_volume, "pv");
+        }
+    }
+}

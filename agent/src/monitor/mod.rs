@@ -2,6 +2,8 @@
 //! becomes a snapshot with a problem and never a silence.
 
 mod events;
+#[cfg(test)]
+mod fixtures;
 mod scanner;
 
 use std::{

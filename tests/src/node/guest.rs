@@ -38,7 +38,8 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub(super) fn boot(system_uuid: &str, log: &Path) -> Result<Self> {
+    /// Starts one with nothing in it but an init.
+    pub fn boot(system_uuid: &str, log: &Path) -> Result<Self> {
         let loops = LoopRange::claim()?;
         let (agent, uuid) = (binaries::agent()?, system_uuid.to_owned());
         let mut init = command("sh");

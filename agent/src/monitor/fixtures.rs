@@ -1,0 +1,219 @@
+//! Whole scans of a made-up sysfs and procfs, for what no test kernel can show.
+
+use std::{fmt::Write, fs, os::unix::fs::symlink, path::PathBuf};
+
+use tempfile::TempDir;
+use unmoor_proto::v1::{Snapshot, Transport, UseState};
+
+use super::{Scanner, Settings};
+use crate::{
+    assess::Depth,
+    kernel::{Progress, Roots},
+};
+
+const POD: &str = "/k/pods/u/volumes/kubernetes.io~csi/data/mount";
+
+struct Fixture {
+    root: TempDir,
+    scanner: Scanner,
+}
+
+impl Fixture {
+    fn new() -> Self {
+        let root = TempDir::new().unwrap();
+        let settings = Settings {
+            roots: Roots {
+                sys: root.path().join("sys"),
+                proc: root.path().join("proc"),
+            },
+            state_dir: root.path().join("state"),
+            keeps_journal: true,
+            host_devices: "".parse().unwrap(),
+            depth: Depth::Leaks,
+        };
+        let scanner = Scanner::new(settings, Progress::default());
+        let fixture = Self { root, scanner };
+        for directory in ["sys/fs", "sys/class/block", "sys/class/bdi"] {
+            fs::create_dir_all(fixture.path(directory)).unwrap();
+        }
+        fixture.write("proc/sys/kernel/random/boot_id", "b");
+        fixture.write("proc/1/root/etc/machine-id", "m");
+        fixture.process(1, "");
+        fixture
+    }
+
+    fn path(&self, relative: &str) -> PathBuf {
+        let path = self.root.path().join(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    fn write(&self, path: &str, content: &str) {
+        fs::write(self.path(path), content).unwrap();
+    }
+
+    /// A process in its own mount namespace, with at most one mount besides its root.
+    fn process(&self, pid: u32, mount: &str) {
+        let mut table = format!("{pid}0 1 0:1 / / rw - tmpfs root rw\n");
+        if !mount.is_empty() {
+            writeln!(table, "{pid}1 1 {mount} rw").unwrap();
+        }
+        self.write(&format!("proc/{pid}/mountinfo"), &table);
+        self.write(&format!("proc/{pid}/task/{pid}"), "");
+        let _ = symlink(
+            format!("mnt:[{pid}]"),
+            self.path(&format!("proc/{pid}/ns/mnt")),
+        );
+        let _ = symlink("/", self.path(&format!("proc/{pid}/root")));
+    }
+
+    /// A block device at `place`, which ends in its name.
+    fn block(&self, place: &str, number: &str, attributes: &[(&str, &str)]) {
+        for (name, value) in [("dev", number), ("size", "2048")].iter().chain(attributes) {
+            self.write(&format!("sys/devices/{place}/{name}"), value);
+        }
+        let link = format!("sys/class/block/{}", place.rsplit('/').next().unwrap());
+        let _ = symlink(format!("../../devices/{place}"), self.path(&link));
+    }
+
+    fn scan(&mut self) -> Snapshot {
+        self.scanner.settle(true, Depth::Leaks).0
+    }
+}
+
+#[test]
+fn fibre_channel_rbd_and_xen_disks_show_their_identities() {
+    let mut node = Fixture::new();
+    let fc = "pci0000:00/0000:00:03.0/host5/rport-5:0-2/target5:0:0/5:0:0:12/block/sdc";
+    node.block(fc, "8:32", &[("device/wwid", "naa.600a0980\n")]);
+    node.write(
+        "sys/class/fc_remote_ports/rport-5:0-2/port_name",
+        "0x500a09\n",
+    );
+    let image = [("device/pool", "pool\n"), ("device/name", "csi-vol-1\n")];
+    node.block("rbd/0/block/rbd0", "252:0", &image);
+    node.block("vbd-268442112/block/xvdaa", "202:6656", &[]);
+    fs::create_dir(node.path("proc/1/root/dev")).unwrap();
+    symlink(
+        "../../sdc",
+        node.path("proc/1/root/dev/disk/by-id/wwn-0x600a0980"),
+    )
+    .unwrap();
+
+    let disks = node.scan().disks;
+    let identity = |index: usize| disks[index].identity.as_ref().unwrap();
+    let found = [0, 1, 2].map(|index| (disks[index].transport(), &*identity(index).target));
+    let expected = [
+        (Transport::Rbd, "pool/csi-vol-1"),
+        (Transport::Fc, "0x500a09"),
+        (Transport::Xen, "xvdaa"),
+    ];
+    assert_eq!(found, expected);
+    assert_eq!(
+        (identity(1).lun, &*identity(1).wwid),
+        (Some(12), "naa.600a0980")
+    );
+    assert_eq!(identity(1).links, ["wwn-0x600a0980"]);
+    assert_eq!(identity(1).device_path, fc);
+}
+
+#[test]
+fn cephfs_and_smb_volumes_are_judged_by_every_namespace() {
+    for what in ["ceph 10.0.0.1:/volumes/a", "cifs //server/share"] {
+        let mut node = Fixture::new();
+        node.process(1, &format!("0:77 / {POD} rw - {what}"));
+        node.scan();
+        node.process(1, "");
+        node.process(7, &format!("0:77 / /data rw - {what}"));
+        let volumes = node.scan().volumes;
+        assert_eq!(
+            (volumes[0].state(), volumes[0].holders[0].pid),
+            (UseState::InUse, 7)
+        );
+        // Its number passes to the next filesystem that anyone mounts.
+        node.process(7, "0:77 / /data rw - tmpfs none");
+        assert_eq!(node.scan().volumes, []);
+    }
+}
+
+#[test]
+fn without_sequence_numbers_a_reused_name_still_inherits_nothing() {
+    let mut node = Fixture::new();
+    node.block("virtio1/block/vdb", "254:16", &[]);
+    node.process(1, &format!("254:16 / {POD} rw - ext4 /dev/vdb"));
+    node.scan();
+    node.process(1, "");
+    assert_eq!(node.scan().volumes[0].state(), UseState::Idle);
+    fs::rename(node.path("sys/devices/virtio1"), node.path("old")).unwrap();
+    node.block("virtio1/block/vdb", "254:16", &[]);
+    assert_eq!(node.scan().volumes, []);
+}
+
+#[test]
+fn a_disk_under_a_closed_map_passes_to_the_next_volume_built_on_it() {
+    let mut node = Fixture::new();
+    node.block("virtio1/block/vdb", "254:16", &[]);
+    for (sequence, volume) in [("5", "old"), ("6", "new")] {
+        let map = [
+            ("diskseq", sequence),
+            ("dm/uuid", "CRYPT-LUKS2-a"),
+            ("slaves/vdb", ""),
+        ];
+        node.block("virtual/block/dm-0", "253:0", &map);
+        node.process(
+            1,
+            &format!("253:0 / {} rw - ext4 x", POD.replace("data", volume)),
+        );
+        let volumes = node.scan().volumes;
+        assert_eq!((volumes.len(), &*volumes[0].persistent_volume), (1, volume));
+        assert_eq!(volumes[0].disks, ["vdb", "dm-0"]);
+    }
+}
+
+#[test]
+fn a_snap_left_in_another_namespace_is_no_leak() {
+    let mut node = Fixture::new();
+    node.block(
+        "virtual/block/loop3",
+        "7:3",
+        &[("loop/backing_file", "/core.snap\n")],
+    );
+    for (filesystem, leaks) in [("squashfs", 0), ("vfat", 1)] {
+        node.process(
+            7,
+            &format!("7:3 / /snap/core/1 ro - {filesystem} /dev/loop3"),
+        );
+        node.scanner.settle(true, Depth::Everything);
+        assert_eq!(node.scan().unexplained_disks().count(), leaks);
+    }
+}
+
+#[test]
+fn a_mount_table_that_cannot_be_read_whole_forgets_nothing() {
+    let mut node = Fixture::new();
+    node.process(1, &format!("0:77 / {POD} rw - cifs //server/share"));
+    node.scan();
+    for table in ["", "10 1 0:1 / / rw - tmpfs root rw\n11 1 0:7"] {
+        node.write("proc/1/mountinfo", table);
+        assert_eq!(node.scan().problems.len(), 1);
+    }
+    node.process(1, "");
+    node.process(7, "0:77 / /data rw - cifs //server/share");
+    assert_eq!(node.scan().volumes[0].state(), UseState::InUse);
+}
+
+#[test]
+fn a_node_is_whole_up_to_the_limit_and_unknown_past_it() {
+    let mut node = Fixture::new();
+    for (disks, state) in [(0..4096, UseState::Idle), (4096..4097, UseState::Unknown)] {
+        for index in disks {
+            node.block(&format!("xen/xvd{index}"), &format!("202:{index}"), &[]);
+        }
+        let snapshot = node.scan();
+        assert_eq!(snapshot.truncated, state == UseState::Unknown);
+        assert_eq!(
+            (snapshot.disks.len(), snapshot.disks[0].state()),
+            (4096, state)
+        );
+    }
+}

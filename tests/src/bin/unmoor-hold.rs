@@ -1,0 +1,74 @@
+//! Holds a volume in the ways that a shell cannot. It prints `ready`, then sleeps.
+
+use std::{
+    fs::File,
+    io::IoSlice,
+    os::{
+        fd::AsRawFd,
+        unix::{fs::OpenOptionsExt, net::UnixDatagram},
+    },
+    path::PathBuf,
+    thread,
+};
+
+use anyhow::Result;
+use clap::Parser;
+use nix::{
+    libc::O_EXCL,
+    mount::{MsFlags, mount},
+    sched::{CloneFlags, unshare},
+    sys::socket::{ControlMessage, MsgFlags, sendmsg},
+};
+
+#[derive(Parser)]
+enum Hold {
+    /// Bind a directory at /mnt in the mount namespace of one thread that is not the leader
+    Thread { directory: PathBuf },
+    /// Keep a file open only as a descriptor in flight on a socket
+    InFlight { file: PathBuf },
+    /// Open a device exclusively
+    Exclusive { device: PathBuf },
+}
+
+fn main() -> Result<()> {
+    match Hold::parse() {
+        Hold::Thread { directory } => {
+            let work = move || {
+                unshare(CloneFlags::CLONE_NEWNS)?;
+                mount(
+                    Some(&directory),
+                    "/mnt",
+                    None::<&str>,
+                    MsFlags::MS_BIND,
+                    None::<&str>,
+                )?;
+                rest()
+            };
+            thread::spawn(work)
+                .join()
+                .expect("the thread does not panic")
+        }
+        Hold::InFlight { file } => {
+            let (file, (socket, _peer)) = (File::open(file)?, UnixDatagram::pair()?);
+            let rights = [file.as_raw_fd()];
+            let (data, control) = ([IoSlice::new(b"x")], [ControlMessage::ScmRights(&rights)]);
+            sendmsg::<()>(socket.as_raw_fd(), &data, &control, MsgFlags::empty(), None)?;
+            drop(file);
+            rest()
+        }
+        Hold::Exclusive { device } => {
+            let _device = File::options()
+                .read(true)
+                .custom_flags(O_EXCL)
+                .open(device)?;
+            rest()
+        }
+    }
+}
+
+fn rest() -> ! {
+    println!("ready");
+    loop {
+        thread::park();
+    }
+}
