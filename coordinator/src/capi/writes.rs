@@ -1,5 +1,5 @@
-//! Every write to a Machine. Each succeeds only on the very version that was decided on, so that a
-//! stale cache, a late request or a second coordinator cannot do harm.
+//! Every write to a Machine. Each succeeds only while the facts that it was decided on hold, so
+//! that a stale cache, a late request or a second coordinator cannot do harm.
 
 use serde_json::{Value, json};
 
@@ -11,13 +11,54 @@ use crate::{
     verdict::Reason,
 };
 
-fn preconditions(machine: &Machine) -> Value {
-    json!({
-        "namespace": machine.key.namespace,
-        "name": machine.key.name,
-        "uid": machine.uid,
-        "resourceVersion": machine.resource_version,
-    })
+const MAX_ATTEMPTS: usize = 5;
+
+#[derive(Clone, Copy)]
+enum Part {
+    Metadata,
+    Status,
+}
+
+/// Writes with UID and resourceVersion preconditions. A conflict is tried again if nothing that
+/// Unmoor reads has changed. Otherwise a Machine that others update more often than a pass takes
+/// would never be released.
+async fn write(
+    api: &Api,
+    machine: &Machine,
+    part: Part,
+    mut body: Value,
+) -> Result<Machine, k8s::Error> {
+    let (kind, key) = (Machine::kind(), &machine.key);
+    let mut expected = machine.clone();
+    let mut attempts = 0;
+    loop {
+        let metadata = &mut body["metadata"];
+        metadata["namespace"] = json!(key.namespace);
+        metadata["name"] = json!(key.name);
+        metadata["uid"] = json!(expected.uid);
+        metadata["resourceVersion"] = json!(expected.resource_version);
+        let result = match part {
+            Part::Metadata => api.merge(&kind, key, body.clone()).await,
+            Part::Status => api.apply_status(&kind, key, body.clone()).await,
+        };
+        attempts += 1;
+        let conflict = match result {
+            Err(error) if error.is_stale() && attempts < MAX_ATTEMPTS => error,
+            result => return Ok(Machine::from_object(&result?)),
+        };
+        let Some(live) = api
+            .get(&kind, key)
+            .await?
+            .as_ref()
+            .map(Machine::from_object)
+        else {
+            return Err(conflict);
+        };
+        expected.resource_version.clone_from(&live.resource_version);
+        if live != expected {
+            return Err(conflict);
+        }
+    }
 }
 
 /// Puts the hook on or takes it off, and stores a pin. Makes no request if nothing would change.
@@ -53,11 +94,8 @@ async fn patch_annotations(
     if annotations.is_empty() {
         return Ok(machine.clone());
     }
-    let mut metadata = preconditions(machine);
-    metadata["annotations"] = annotations.into();
-    let body = json!({ "metadata": metadata });
-    let stored = api.merge(&Machine::kind(), &machine.key, body).await?;
-    Ok(Machine::from_object(&stored))
+    let body = json!({ "metadata": { "annotations": annotations } });
+    write(api, machine, Part::Metadata, body).await
 }
 
 /// Sets `VolumesDetached` and no other condition. Makes no request if nothing would change.
@@ -74,7 +112,7 @@ pub async fn set_condition(
     }
     let since = same_status.and_then(|old| old.since);
     let body = json!({
-        "metadata": preconditions(machine),
+
         "status": { "conditions": [{
             "type": names::CONDITION,
             "status": status,
@@ -84,8 +122,5 @@ pub async fn set_condition(
             "observedGeneration": machine.generation,
         }] },
     });
-    let stored = api
-        .apply_status(&Machine::kind(), &machine.key, body)
-        .await?;
-    Ok(Machine::from_object(&stored))
+    write(api, machine, Part::Status, body).await
 }
