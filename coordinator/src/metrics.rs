@@ -21,6 +21,10 @@ use crate::{
 type Labels = Vec<(&'static str, String)>;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const OUTCOMES: &str = "Detached TimedOut ClusterDeleting NodeDown NotDrained Leftovers \
+    CloudUnknown GuestUnknown NoNode Overridden OptedOut Observed Moved";
+const REFUSALS: &str =
+    "unauthenticated permission_denied invalid too_large too_fast too_many_connections";
 const HOLD_BUCKETS: [f64; 9] = [1.0, 5.0, 15.0, 60.0, 120.0, 300.0, 900.0, 3600.0, 14400.0];
 
 /// What is counted as it happens. Gauges are worked out at each scrape, so none outlives its object.
@@ -35,13 +39,22 @@ pub struct Metrics {
 impl Default for Metrics {
     fn default() -> Self {
         Self {
-            releases: Family::default(),
+            releases: zeroed("outcome", OUTCOMES),
             hold_seconds: Histogram::new(HOLD_BUCKETS),
-            witness_errors: Family::default(),
-            refusals: Family::default(),
+            witness_errors: zeroed("witness", "guest kubernetes cloud"),
+            refusals: zeroed("cause", REFUSALS),
             reconcile_errors: Counter::default(),
         }
     }
+}
+
+/// `increase()` misses the first count of a series that did not exist before it.
+fn zeroed(label: &'static str, values: &str) -> Family<Labels, Counter> {
+    let family = Family::<Labels, Counter>::default();
+    for value in values.split(' ') {
+        drop(family.get_or_create(&vec![(label, value.to_owned())]));
+    }
+    family
 }
 
 fn count(family: &Family<Labels, Counter>, label: &'static str, value: String) {

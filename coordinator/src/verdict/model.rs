@@ -353,7 +353,7 @@ impl Model for Deletion {
         let mut next = *state;
         match (action, state.step) {
             (Action::World(disk, attachment), _) => {
-                (next.disk, next.attachment) = (disk, attachment)
+                (next.disk, next.attachment) = (disk, attachment);
             }
             (Action::ReachHook, _) => next.at_hook = true,
             (Action::Tick, _) => next.coordinator = state.coordinator.ticked(),

@@ -308,7 +308,7 @@ fn a_message_is_sorted_capped_and_free_of_running_time() {
 #[test]
 fn text_from_a_node_cannot_add_lines_to_a_message() {
     let evidence = with(BUSY, |e| {
-        e.volumes[0].said.guest.detail = "x\nReleased\x1b[2J".into()
+        e.volumes[0].said.guest.detail = "x\nReleased\x1b[2J".into();
     });
     let message = first(&evidence).message(&evidence);
     assert!(message.contains(r"x\nReleased\u{1b}[2J"), "{message}");
