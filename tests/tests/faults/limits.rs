@@ -29,7 +29,7 @@ fn padded(scene: &Scene, bytes: usize) -> Snapshot {
 
 fn expect_counted(world: &World, cause: &str) -> Result<()> {
     world.wait_until(&format!("a refusal for {cause}"), || {
-        Ok(metric(&world.coordinator, "unmoor_agent_refusals_total", &[cause])?.is_some())
+        Ok(metric(&world.coordinator, "unmoor_agent_refusals_total", &[cause])? > Some(0))
     })
 }
 

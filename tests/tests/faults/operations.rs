@@ -42,11 +42,11 @@ fn metrics_follow_holds_releases_coverage_and_witness_errors() -> Result<()> {
     assert_eq!(value("unmoor_machines_with_agent", &[])?, Some(1));
 
     let (errors, guest) = ("unmoor_witness_errors_total", [r#"witness="guest""#]);
-    assert_eq!(value(errors, &guest)?, None);
+    assert_eq!(value(errors, &guest)?, Some(0));
     let mut blind = scene.snapshot(&[]);
     blind.truncated = true;
     scene.reports(blind)?;
-    reaches(errors, &guest, |count| count.is_some())?;
+    reaches(errors, &guest, |count| count > Some(0))?;
 
     scene.finish()?;
     reaches("unmoor_releases_total", &[r#"outcome="Detached""#], |n| {
