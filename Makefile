@@ -67,7 +67,8 @@ suites: SELECTED := $(addprefix --test=,$(or $(SUITE),$(SUITES)))
 suites: tools
 	$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite "$(SUITE)"; the suites are: $(SUITES)))
 	$(if $(filter guest vm,$(or $(SUITE),$(SUITES))),tests/scripts/debian >/dev/null)
-	cargo build $(CARGO) --bins $(SELECTED)
+	$(if $(filter cloud,$(or $(SUITE),$(SUITES))),tests/tools vcsim moto >/dev/null)
+	cargo build $(CARGO) --bins --examples $(SELECTED)
 	cargo test $(CARGO) $(SELECTED) --no-fail-fast \
 		--config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/as-root"]' \
 		-- --test-threads=$(THREADS) $(ONLY)

@@ -4,7 +4,11 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 2] = ["unmoor/v1/agent.proto", "unmoor/v1/query.proto"];
+const FILES: [&str; 3] = [
+    "unmoor/v1/agent.proto",
+    "unmoor/v1/query.proto",
+    "unmoor/v1/witness.proto",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=unmoor");

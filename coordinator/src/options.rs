@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, ValueEnum, builder::ArgPredicate};
 
-use crate::{evidence::drivers::RiskList, guest::tunnel::Destination, k8s::Key};
+use crate::{cloud::platforms, evidence::drivers::RiskList, guest::tunnel::Destination, k8s::Key};
 
 #[derive(Args, Debug)]
 pub struct Options {
@@ -108,6 +108,8 @@ pub struct Settings {
     /// The most VMs to look up each second in one cloud account
     #[arg(long, env = "UNMOOR_CLOUD_REQUESTS_PER_SECOND", value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     pub cloud_requests_per_second: u32,
+    #[command(flatten)]
+    pub aws: platforms::WebIdentity,
     /// Keep a Departure this long after its Machine has gone
     #[arg(long, env = "UNMOOR_DEPARTURE_RETENTION", value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
     pub departure_retention: Duration,
@@ -175,6 +177,7 @@ fn positive(text: &str) -> Result<Duration, String> {
 fn plugin(text: &str) -> Result<(String, String), String> {
     match text.trim().split_once('=') {
         Some((scheme, url)) if !scheme.is_empty() && !scheme.contains(':') && url.contains(':') => {
+            platforms::check_plugin_url(url)?;
             Ok((scheme.into(), url.into()))
         }
         _ => Err("expected SCHEME=URL, such as proxmox=http://127.0.0.1:7000".into()),

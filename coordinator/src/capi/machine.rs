@@ -64,7 +64,7 @@ pub struct Machine {
     pub node: Option<String>,
     pub identity: Option<Identity>,
     /// Where the cloud witness has seen its VM.
-    pub cloud_scope: Option<String>,
+    pub cloud_scope: Option<crate::cloud::Pin>,
     pub infrastructure: Option<Reference>,
     /// The value of Unmoor's hook annotation, if it is there.
     pub hook: Option<String>,
@@ -117,7 +117,10 @@ impl Mirrored for Machine {
         let cloud_scope = (annotations.get(names::SCOPE_ANNOTATION))
             .and_then(|json| serde_json::from_str::<Value>(json).ok())
             .filter(|pin| pin.text("/providerID") == provider_id)
-            .map(|pin| pin.text("/scope").to_owned());
+            .map(|pin| crate::cloud::Pin {
+                scope: pin.text("/scope").into(),
+                reference: pin.text("/reference").into(),
+            });
         let deleting = object.metadata.deletion_timestamp.is_some();
         let (stage, progress) = stage(deleting, condition("Deleting"));
         let drained = data.condition("/status/deprecated/v1beta1/conditions", "DrainingSucceeded");

@@ -80,8 +80,12 @@ pub async fn annotate(
 }
 
 /// Stores where the cloud witness has seen the Machine's VM.
-pub async fn pin_scope(api: &Api, machine: &Machine, scope: &str) -> Result<Machine, k8s::Error> {
-    let pin = json!({ "version": 1, "providerID": machine.provider_id, "scope": scope });
+pub async fn pin_scope(
+    api: &Api,
+    machine: &Machine,
+    pin: &crate::cloud::Pin,
+) -> Result<Machine, k8s::Error> {
+    let pin = json!({ "version": 1, "providerID": machine.provider_id, "scope": pin.scope, "reference": pin.reference });
     let annotation = (names::SCOPE_ANNOTATION.into(), pin.to_string().into());
     patch_annotations(api, machine, [annotation].into_iter().collect()).await
 }

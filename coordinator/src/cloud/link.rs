@@ -32,6 +32,13 @@ const REREAD_AFTER: Duration = Duration::from_secs(30);
 const REREAD_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(15);
 
+/// What the operator has added to the built-in witnesses.
+pub struct Witnesses {
+    /// Plug-in URLs by scheme.
+    pub plugins: HashMap<String, String>,
+    pub aws: platforms::WebIdentity,
+}
+
 /// When each account may next be called. An entry lives as long as a Cluster uses the account.
 pub struct Pacers {
     gap: Duration,
@@ -119,7 +126,7 @@ struct Loaded {
 
 pub struct Link {
     api: Api,
-    plugins: Arc<HashMap<String, String>>,
+    witnesses: Arc<Witnesses>,
     pacers: Arc<Pacers>,
     loaded: tokio::sync::Mutex<Loaded>,
     /// The result of the latest check of the credentials.
@@ -129,10 +136,10 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(api: Api, plugins: Arc<HashMap<String, String>>, pacers: Arc<Pacers>) -> Self {
+    pub fn new(api: Api, witnesses: Arc<Witnesses>, pacers: Arc<Pacers>) -> Self {
         Self {
             api,
-            plugins,
+            witnesses,
             pacers,
             loaded: tokio::sync::Mutex::default(),
             health: Mutex::new(Testimony::new(Finding::NotAsked, "")),
@@ -147,7 +154,7 @@ impl Link {
         cluster: &Cluster,
         scheme: &str,
     ) -> Option<Result<Arc<Line>, Unknown>> {
-        if cluster.cloud_credentials.is_none() && !self.plugins.contains_key(scheme) {
+        if cluster.cloud_credentials.is_none() && !self.witnesses.plugins.contains_key(scheme) {
             return None;
         }
         let mut loaded = self.loaded.lock().await;
@@ -165,16 +172,21 @@ impl Link {
         };
         let line = lines.entry(scheme.to_owned());
         Some(
-            line.or_insert_with(|| self.open(scheme, credentials))
+            line.or_insert_with(|| self.open(scheme, credentials, &cluster.key.namespace))
                 .clone(),
         )
     }
 
-    fn open(&self, scheme: &str, credentials: &Credentials) -> Result<Arc<Line>, Unknown> {
+    fn open(
+        &self,
+        scheme: &str,
+        credentials: &Credentials,
+        namespace: &str,
+    ) -> Result<Arc<Line>, Unknown> {
         static GENERATION: AtomicU64 = AtomicU64::new(1);
-        let witness = match self.plugins.get(scheme) {
-            Some(url) => platforms::plugin(url, credentials),
-            None => platforms::open(scheme, credentials),
+        let witness = match self.witnesses.plugins.get(scheme) {
+            Some(url) => platforms::plugin(url, credentials, namespace),
+            None => platforms::open(scheme, credentials, namespace, &self.witnesses.aws),
         }?;
         Ok(Arc::new(Line {
             next_turn: self.pacers.of(format!("{scheme} {}", witness.account())),

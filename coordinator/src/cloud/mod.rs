@@ -17,10 +17,10 @@ use std::{
 use tokio::time::{Instant, timeout};
 
 pub use link::Link;
-pub use poll::Reading;
+pub use poll::{Pin, Reading};
 
 use self::{
-    link::{Line, Pacers},
+    link::{Line, Pacers, Witnesses},
     poll::Poll,
     witness::{Question, Unknown},
 };
@@ -28,6 +28,7 @@ use crate::{
     Lock,
     capi::{Cluster, Machine},
     k8s::{Api, Key},
+    options::Settings,
 };
 
 const LOOK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -36,15 +37,14 @@ const MAX_PINNING_INTERVAL: Duration = Duration::from_mins(10);
 
 /// The outcome of trying to learn a running Machine's scope.
 pub enum Pinning {
-    Found(String),
+    Found(Pin),
     Retry(Duration),
     NotAsked,
 }
 
 pub struct Clouds {
     api: Api,
-    /// Plug-in URLs by scheme.
-    plugins: Arc<HashMap<String, String>>,
+    witnesses: Arc<Witnesses>,
     pacers: Arc<Pacers>,
     links: Mutex<HashMap<Key, Arc<Link>>>,
     /// By Machine, with its UID.
@@ -56,11 +56,16 @@ pub fn scheme(provider_id: &str) -> Option<&str> {
 }
 
 impl Clouds {
-    pub fn new(api: Api, plugins: &[(String, String)], looks_per_second: u32) -> Self {
+    pub fn new(api: Api, settings: &Settings) -> Self {
         Self {
             api,
-            plugins: Arc::new(plugins.iter().cloned().collect()),
-            pacers: Arc::new(Pacers::new(Duration::from_secs(1) / looks_per_second)),
+            witnesses: Arc::new(Witnesses {
+                plugins: settings.witness_plugin.iter().cloned().collect(),
+                aws: settings.aws.clone(),
+            }),
+            pacers: Arc::new(Pacers::new(
+                Duration::from_secs(1) / settings.cloud_requests_per_second,
+            )),
             links: Mutex::default(),
             polls: Mutex::default(),
         }
@@ -72,7 +77,11 @@ impl Clouds {
 
     /// Gives a Cluster a new link, in place of any that its name had.
     pub fn connect(&self, cluster: &Key) -> Arc<Link> {
-        let link = Link::new(self.api.clone(), self.plugins.clone(), self.pacers.clone());
+        let link = Link::new(
+            self.api.clone(),
+            self.witnesses.clone(),
+            self.pacers.clone(),
+        );
         let link = Arc::new(link);
         self.links.locked().insert(cluster.clone(), link.clone());
         link
@@ -129,7 +138,7 @@ impl Clouds {
                 Err(unknown) => (Err(unknown), Duration::ZERO),
             };
             self.with_poll(machine, |poll| {
-                let pinned = machine.cloud_scope.as_deref();
+                let pinned = machine.cloud_scope.as_ref().map(|pin| pin.scope.as_str());
                 poll.take(result, pinned, settling, Instant::now());
                 poll.schedule(occasion, MAX_DELETING_INTERVAL, Instant::now());
             });
@@ -154,8 +163,8 @@ impl Clouds {
                 poll.schedule(occasion, MAX_PINNING_INTERVAL, Instant::now());
             });
         }
-        self.with_poll(machine, |poll| match (poll.reading.scope(), poll.next) {
-            (Some(scope), _) => Pinning::Found(scope.to_owned()),
+        self.with_poll(machine, |poll| match (poll.reading.pin(), poll.next) {
+            (Some(pin), _) => Pinning::Found(pin),
             (None, next) => Pinning::Retry(next.map_or(Duration::ZERO, |at| at - Instant::now())),
         })
     }
@@ -170,6 +179,9 @@ async fn look(
     let question = Question {
         provider_id: machine.provider_id.clone(),
         system_uuid: pin.map(|pin| pin.system_uuid.clone()).unwrap_or_default(),
+        reference: (machine.cloud_scope.iter())
+            .map(|pin| pin.reference.as_str())
+            .collect(),
         volumes,
     };
     line.call(line.witness.look(&question)).await

@@ -11,6 +11,13 @@ const MIN_INTERVAL: Duration = Duration::from_secs(2);
 /// "Not found" must be said twice, at least this far apart.
 const NOT_FOUND_SETTLING: Duration = Duration::from_secs(1);
 
+/// Where a Machine's VM was first seen, and as what.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pin {
+    pub scope: String,
+    pub reference: String,
+}
+
 /// The cloud's word on one machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Reading {
@@ -31,9 +38,12 @@ pub enum Reading {
 }
 
 impl Reading {
-    pub fn scope(&self) -> Option<&str> {
+    pub fn pin(&self) -> Option<Pin> {
         match self {
-            Self::Seen { scope, .. } => Some(scope),
+            Self::Seen { scope, vm, .. } => Some(Pin {
+                scope: scope.clone(),
+                reference: vm.reference.clone(),
+            }),
             _ => None,
         }
     }
@@ -99,7 +109,7 @@ impl Poll {
                 };
                 let vm = vm.unwrap_or(Vm {
                     power: Power::Gone,
-                    disks: Vec::new(),
+                    ..Vm::default()
                 });
                 let as_before =
                     matches!(&self.reading, Reading::Seen { vm: old, .. } if *old == vm);
@@ -165,6 +175,7 @@ mod tests {
             vm: disks.map(|count| Vm {
                 power: Power::Off,
                 disks: vec![Disk::default(); count],
+                ..Vm::default()
             }),
         }
     }

@@ -30,6 +30,8 @@ pub struct Question {
     pub provider_id: String,
     /// Empty if not known.
     pub system_uuid: String,
+    /// The VM's `reference` when it was first seen, or empty.
+    pub reference: String,
     /// Driver and handle of each volume that another witness ties to the machine, for platforms
     /// that can cross-check from the volume's side. The answer must not be limited to these.
     pub volumes: Vec<(String, String)>,
@@ -48,6 +50,8 @@ pub struct Answer {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Vm {
+    /// The platform's own ID of the VM, where that helps a later look.
+    pub reference: String,
     pub power: Power,
     /// Every disk that is attached, or on its way in or out.
     pub disks: Vec<Disk>,
@@ -59,7 +63,6 @@ pub enum Power {
     #[default]
     On,
     /// Stopped, with its memory gone.
-    #[allow(dead_code, reason = "no platform is built in yet")]
     Off,
     /// The platform says in so many words that the VM was deleted.
     Gone,

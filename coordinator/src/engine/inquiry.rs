@@ -10,7 +10,7 @@ use crate::{
         Cluster, Machine, Stage,
         surroundings::{Infrastructure, Surroundings},
     },
-    cloud::witness::Power,
+    cloud::{Pin, witness::Power},
     departure::DepartureStatus,
     evidence::memory::Memory,
     guest::tunnel,
@@ -30,7 +30,7 @@ pub struct Inquiry {
     /// The boot that the guest's testimony is about.
     pub boot_id: String,
     /// Where the cloud witness saw the VM.
-    pub cloud_scope: Option<String>,
+    pub cloud_scope: Option<Pin>,
     /// When the cloud next wants asking.
     pub next_look: Option<Instant>,
 }
@@ -113,7 +113,7 @@ impl Engine {
                 }
             }
         }
-        inquiry.cloud_scope = hearing.cloud.scope().map(str::to_owned);
+        inquiry.cloud_scope = hearing.cloud.pin();
         inquiry.next_look = hearing.next_look;
         inquiry
     }

@@ -101,11 +101,7 @@ impl Engine {
                 waker.clone(),
                 shutdown.clone(),
             ),
-            clouds: Clouds::new(
-                api.with_own_queue(MAX_BACKGROUND_REQUESTS),
-                &settings.witness_plugin,
-                settings.cloud_requests_per_second,
-            ),
+            clouds: Clouds::new(api.with_own_queue(MAX_BACKGROUND_REQUESTS), &settings),
             metrics: Arc::default(),
             passes: broadcast::Sender::new(1024),
             shutdown,

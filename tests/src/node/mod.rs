@@ -59,10 +59,11 @@ impl Node {
         api: &Api,
         namespace: &str,
         name: &str,
+        provider_id: Option<&str>,
         logs: &Path,
         timeline: Arc<Timeline>,
     ) -> Result<Self> {
-        let provider_id = format!("rig://{name}");
+        let provider_id = provider_id.map_or_else(|| format!("rig://{name}"), str::to_owned);
         let system_uuid = [8, 4, 4, 4, 12].map(random_hex).join("-");
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")?
             .trim()

@@ -141,11 +141,17 @@ impl World {
 
     /// A Node that exists only in the API. Nodes are cluster-wide, so its name gets a prefix.
     pub fn register_node(&self, name: &str) -> Result<Node> {
+        self.register_node_as(name, None)
+    }
+
+    /// The same, with a real platform's providerID in place of the rig's.
+    pub fn register_node_as(&self, name: &str, provider_id: Option<&str>) -> Result<Node> {
         let name = format!("{}-{name}", self.namespace);
         Node::register(
             &self.workload.api,
             &self.namespace,
             &name,
+            provider_id,
             &self.dir,
             self.timeline.clone(),
         )
