@@ -18,13 +18,14 @@ ifdef CAPI_CRDS
 export UNMOOR_RIG_CAPI_CRDS := $(abspath $(CAPI_CRDS))
 endif
 
-.PHONY: images push manifests help demo test check lint unit package suites tools
+.PHONY: images push manifests help demo soak test check lint unit package suites tools
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo [KEEP=1]    delete a Machine without Unmoor and with it (needs root)'
 	@echo 'make test             lints and every test (needs root)'
 	@echo 'make test SUITE=name  one end-to-end suite: $(SUITES)'
+	@echo 'make soak [SEED=n]    COUNT=1000 random deletions under faults (needs root)'
 	@echo 'make check            lints and unit tests'
 	@echo 'make images           OCI archives in $(TARGET)/images [PROFILE=release] [ARCHS="amd64 arm64"]'
 	@echo 'make push REGISTRY=r  copy those to your registry'
@@ -43,6 +44,11 @@ manifests:
 demo: tools
 	cargo build $(CARGO)
 	@exec tests/as-root $(TARGET)/debug/unmoor-rig demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+soak: tools
+	cargo build $(CARGO)
+	@exec tests/as-root $(TARGET)/debug/unmoor-rig soak \
+		$(addprefix --seed=,$(SEED)) $(addprefix --count=,$(COUNT)) $(addprefix --lanes=,$(LANES))
 
 test: $(if $(SUITE),,check package) suites
 

@@ -10,10 +10,12 @@
 #![allow(clippy::missing_panics_doc)]
 
 pub mod binaries;
+pub mod faults;
 pub mod host;
 pub mod kubernetes;
 pub mod loops;
 pub mod node;
+pub mod soak;
 pub mod unmoor;
 pub mod vm;
 pub mod world;

@@ -241,6 +241,11 @@ impl Object {
         self.mirror().history(&self.namespace, &self.name)
     }
 
+    /// Frees the versions seen so far. A long run would otherwise keep gigabytes of them.
+    pub fn forget(&self) {
+        self.mirror().forget(&self.namespace, &self.name);
+    }
+
     /// Whether it was seen to exist and then to go.
     pub fn is_gone(&self) -> bool {
         self.history()

@@ -100,6 +100,10 @@ impl Mirror {
         self.history(namespace, name).pop().unwrap_or_default()
     }
 
+    pub fn forget(&self, namespace: &str, name: &str) {
+        lock(&self.versions).remove(&(namespace.into(), name.into()));
+    }
+
     pub fn history(&self, namespace: &str, name: &str) -> Vec<Arc<Value>> {
         let versions = lock(&self.versions);
         versions

@@ -59,6 +59,12 @@ impl AgentPod {
         })
     }
 
+    /// Removes it, which voids its tokens.
+    pub fn delete(&self) -> Result<()> {
+        let name = text(&self.reference["name"]);
+        self.api.object(POD, NAMESPACE, name).delete()
+    }
+
     /// A token such as kubelet projects into the pod.
     pub fn token(&self, audience: &str) -> Result<String> {
         let request = json!({ "spec": {

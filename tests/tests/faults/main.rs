@@ -3,6 +3,7 @@
 
 mod clusters;
 mod control;
+mod crashes;
 mod culprits;
 mod departure;
 mod doubt;
@@ -12,7 +13,10 @@ mod evidence;
 mod holds;
 mod identity;
 mod limits;
+mod network;
 mod operations;
 mod replicas;
 mod risk;
+mod soak;
+mod stories;
 mod support;

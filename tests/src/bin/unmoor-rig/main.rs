@@ -1,6 +1,7 @@
-//! The demo, and the rig's housekeeping.
+//! The demo, the soak, and the rig's housekeeping.
 
 mod demo;
+mod soak;
 
 use anyhow::Result;
 use clap::Parser;
@@ -15,6 +16,8 @@ enum Command {
         #[arg(long)]
         keep: bool,
     },
+    /// Run random deletions under faults, and have an oracle judge each
+    Soak(soak::Arguments),
     /// Remove the loop devices and files of test runs that have ended
     Sweep,
     /// Sweep once the parent process has ended
@@ -25,6 +28,7 @@ enum Command {
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Demo { keep } => demo::run(keep),
+        Command::Soak(arguments) => soak::run(&arguments),
         Command::Sweep => scratch::sweep(),
         Command::Janitor { parent } => scratch::clean_up_after(parent),
     }

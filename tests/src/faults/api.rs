@@ -1,0 +1,214 @@
+//! An HTTP proxy before a real API server. It has no credentials: it passes its caller's on.
+
+use std::{future::pending, net::SocketAddr, sync::Arc};
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::{Bytes, BytesMut};
+use http::{
+    Method, Request, Response, StatusCode,
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER},
+};
+use http_body_util::{BodyExt, Either, Full, StreamBody};
+use hyper::{
+    body::{Frame, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use kube::{
+    Client, Config,
+    client::Body,
+    config::{AuthInfo, KubeConfigOptions, Kubeconfig},
+};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Fault, Injector, serve};
+use crate::{
+    host::{RUNTIME, free_address},
+    kubernetes::ControlPlane,
+};
+
+type Events = ReceiverStream<Result<Frame<Bytes>>>;
+type Reply = Response<Either<Full<Bytes>, StreamBody<Events>>>;
+
+/// Which of the coordinator's connections a proxy carries.
+pub(super) enum Role {
+    /// Cluster API reads the same kubeconfig Secret and must meet no faults. So the Secret stays as
+    /// it is, and the coordinator's copy gets this kubeconfig on its way through.
+    Management {
+        workload_kubeconfig: String,
+    },
+    Workload,
+}
+
+pub(super) struct ApiProxy {
+    /// The control plane's own, with the proxy as its server.
+    pub kubeconfig: String,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Relay {
+    upstream: Client,
+    role: Role,
+    faults: Arc<Injector>,
+}
+
+impl ApiProxy {
+    pub fn start(plane: &ControlPlane, role: Role, faults: Arc<Injector>) -> Result<Self> {
+        let relay = Arc::new(Relay {
+            upstream: RUNTIME.block_on(anonymous_client(&plane.kubeconfig))?,
+            role,
+            faults,
+        });
+        let address = free_address()?;
+        let task = serve(address, move |socket| {
+            let relay = relay.clone();
+            let service = service_fn(move |request| relay.clone().answer(request));
+            async move {
+                let served = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
+                // A coordinator that is killed leaves without a word.
+                served.await.ok();
+            }
+        })?;
+        Ok(Self {
+            kubeconfig: redirect(&plane.kubeconfig, address)?,
+            _task: task,
+        })
+    }
+}
+
+async fn anonymous_client(kubeconfig: &str) -> Result<Client> {
+    let kubeconfig = Kubeconfig::from_yaml(kubeconfig)?;
+    let mut config =
+        Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    config.auth_info = AuthInfo::default();
+    config.proxy_url = None;
+    config.default_retry = false;
+    Ok(config.try_into()?)
+}
+
+fn redirect(kubeconfig: &str, proxy: SocketAddr) -> Result<String> {
+    let mut config: Value = serde_json::from_str(kubeconfig)?;
+    config["clusters"][0]["cluster"]["server"] = format!("http://{proxy}").into();
+    Ok(format!("{config:#}\n"))
+}
+
+impl Relay {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Reply> {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await?.to_bytes();
+        let (method, path) = (&head.method, head.uri.path());
+        self.faults.delay(Fault::SlowRequest).await;
+        self.stall_if_crashed().await;
+        if let Some((status, reason)) = self.refusal(method) {
+            return failure(status, reason);
+        }
+
+        let mut request = Request::builder().method(method).uri(&head.uri);
+        for name in [ACCEPT, AUTHORIZATION, CONTENT_TYPE] {
+            if let Some(value) = head.headers.get(&name) {
+                request = request.header(name, value);
+            }
+        }
+        let response = self.upstream.send(request.body(body.into())?).await?;
+        let (status, body) = (response.status(), response.into_body());
+        let watching = (head.uri.query()).is_some_and(|query| query.contains("watch=true"));
+        if status.is_success() && watching {
+            let events = StreamBody::new(self.follow(body));
+            return Ok(reply(status).body(Either::Right(events))?);
+        }
+
+        let mut body = body.collect().await?.to_bytes();
+        // A TokenReview is a POST that stores nothing.
+        if status.is_success() && method != Method::GET && !path.ends_with("/tokenreviews") {
+            self.faults.applied(format!("{method} {path}"));
+            self.stall_if_crashed().await;
+            if self.faults.strikes(Fault::LostReply) {
+                return failure(StatusCode::GATEWAY_TIMEOUT, "Timeout");
+            }
+        }
+        if let Role::Management {
+            workload_kubeconfig,
+        } = &self.role
+            && status.is_success()
+            && path.contains("/secrets/")
+        {
+            let mut secret: Value = serde_json::from_slice(&body)?;
+            secret["data"]["value"] = BASE64_STANDARD.encode(workload_kubeconfig).into();
+            body = secret.to_string().into();
+        }
+        Ok(reply(status).body(Either::Left(body.into()))?)
+    }
+
+    /// From its fatal write until it is killed, the coordinator can do and learn nothing.
+    async fn stall_if_crashed(&self) {
+        if self.faults.crashed_on().is_some() {
+            pending::<()>().await;
+        }
+    }
+
+    fn refusal(&self, method: &Method) -> Option<(StatusCode, &'static str)> {
+        // A 409 to a POST would say that the object exists, which no API server says falsely.
+        let updates = matches!(*method, Method::PUT | Method::PATCH);
+        if matches!(self.role, Role::Workload) && self.faults.strikes(Fault::WorkloadOutage) {
+            Some((StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable"))
+        } else if self.faults.strikes(Fault::Throttled) {
+            Some((StatusCode::TOO_MANY_REQUESTS, "TooManyRequests"))
+        } else if updates && self.faults.strikes(Fault::Conflict) {
+            Some((StatusCode::CONFLICT, "Conflict"))
+        } else {
+            None
+        }
+    }
+
+    /// Passes a watch on, one event a line.
+    fn follow(self: Arc<Self>, mut body: Body) -> Events {
+        let (sender, events) = mpsc::channel(16);
+        tokio::spawn(async move {
+            let relay = async {
+                let mut buffer = BytesMut::new();
+                while let Some(frame) = body.frame().await {
+                    buffer.extend_from_slice(frame?.data_ref().context("a watch has trailers")?);
+                    while let Some(end) = buffer.iter().position(|byte| *byte == b'\n') {
+                        let event = buffer.split_to(end + 1).freeze();
+                        self.faults.delay(Fault::LateEvent).await;
+                        if !self.faults.strikes(Fault::DroppedEvent) {
+                            sender.send(Ok(Frame::data(event))).await.ok();
+                        }
+                    }
+                }
+                anyhow::Ok(())
+            };
+            tokio::select! {
+                ended = relay => if let Err(error) = ended {
+                    sender.send(Err(error)).await.ok();
+                },
+                () = sender.closed() => {}
+            }
+        });
+        ReceiverStream::new(events)
+    }
+}
+
+fn reply(status: StatusCode) -> http::response::Builder {
+    Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "application/json")
+}
+
+fn failure(status: StatusCode, reason: &str) -> Result<Reply> {
+    let body = json!({
+        "apiVersion": "v1",
+        "kind": "Status",
+        "status": "Failure",
+        "code": status.as_u16(),
+        "reason": reason,
+        "message": "an injected fault",
+    });
+    let body = Either::Left(body.to_string().into());
+    Ok(reply(status).header(RETRY_AFTER, "1").body(body)?)
+}

@@ -1,0 +1,132 @@
+//! Which faults are switched on, and how many of each have struck.
+
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+
+use crate::host::lock;
+
+/// Something that goes wrong around the coordinator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    /// A request gets a 429.
+    Throttled,
+    /// An update or patch gets a 409, and is not applied.
+    Conflict,
+    /// A write is applied, and gets a 504.
+    LostReply,
+    /// A request waits before it is passed on.
+    SlowRequest,
+    /// A request to the workload cluster gets a 503.
+    WorkloadOutage,
+    /// A watch event never arrives.
+    DroppedEvent,
+    /// A watch event waits, and so do those behind it.
+    LateEvent,
+    /// An agent's connection is closed.
+    CutStream,
+    /// An agent's connection stays open and carries nothing.
+    BlackHole,
+    /// The coordinator dies once a write is applied, before it sees the reply.
+    Crash,
+}
+
+impl Fault {
+    pub const ALL: [Self; 10] = [
+        Self::Throttled,
+        Self::Conflict,
+        Self::LostReply,
+        Self::SlowRequest,
+        Self::WorkloadOutage,
+        Self::DroppedEvent,
+        Self::LateEvent,
+        Self::CutStream,
+        Self::BlackHole,
+        Self::Crash,
+    ];
+}
+
+/// What the proxies consult for each request and event.
+pub struct Injector(Mutex<State>);
+
+struct State {
+    random: fastrand::Rng,
+    rates: BTreeMap<Fault, f64>,
+    struck: BTreeMap<Fault, usize>,
+    writes_until_crash: Option<usize>,
+    crashed_on: Option<String>,
+}
+
+impl Injector {
+    pub(super) fn new(seed: u64) -> Self {
+        Self(Mutex::new(State {
+            random: fastrand::Rng::with_seed(seed),
+            rates: BTreeMap::new(),
+            struck: BTreeMap::new(),
+            writes_until_crash: None,
+            crashed_on: None,
+        }))
+    }
+
+    /// Makes an API fault strike this share, from 0 to 1, of what it can strike.
+    pub fn set(&self, fault: Fault, rate: f64) {
+        lock(&self.0).rates.insert(fault, rate);
+    }
+
+    /// Switches every fault off. A crash that has happened stands.
+    pub fn stop(&self) {
+        let mut state = lock(&self.0);
+        state.rates.clear();
+        state.writes_until_crash = None;
+    }
+
+    /// Cuts the coordinator off for good after the `n`th write from now, counting from 1.
+    pub fn crash_after_write(&self, n: usize) {
+        lock(&self.0).writes_until_crash = Some(n);
+    }
+
+    /// The method and path of the write after which the coordinator was cut off, if it is.
+    pub fn crashed_on(&self) -> Option<String> {
+        lock(&self.0).crashed_on.clone()
+    }
+
+    /// How often a fault has struck.
+    pub fn struck(&self, fault: Fault) -> usize {
+        lock(&self.0).struck.get(&fault).copied().unwrap_or(0)
+    }
+
+    pub(super) fn count(&self, fault: Fault, times: usize) {
+        *lock(&self.0).struck.entry(fault).or_default() += times;
+    }
+
+    /// Draws lots for one request or event.
+    pub(super) fn strikes(&self, fault: Fault) -> bool {
+        let mut state = lock(&self.0);
+        let rate = state.rates.get(&fault).copied();
+        let strikes = rate.is_some_and(|rate| state.random.f64() < rate);
+        *state.struck.entry(fault).or_default() += usize::from(strikes);
+        strikes
+    }
+
+    /// Waits for up to a second, if this fault strikes.
+    pub(super) async fn delay(&self, fault: Fault) {
+        if self.strikes(fault) {
+            let pause = Duration::from_millis(lock(&self.0).random.u64(..1000));
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Notes a write that the server has applied.
+    pub(super) fn applied(&self, write: String) {
+        let mut state = lock(&self.0);
+        match state.writes_until_crash.take() {
+            Some(..=1) => {
+                state.crashed_on = Some(write);
+                *state.struck.entry(Fault::Crash).or_default() += 1;
+            }
+            left => state.writes_until_crash = left.map(|left| left - 1),
+        }
+    }
+
+    pub(super) fn forget_crash(&self) {
+        lock(&self.0).crashed_on = None;
+    }
+}

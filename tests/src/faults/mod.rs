@@ -1,0 +1,96 @@
+//! Proxies that put faults on every connection of a coordinator, and on nobody else's.
+//!
+//! ```text
+//! agents ─▶ streams ─▶ coordinator ─┬─▶ api ─▶ management cluster ◀── Cluster API, the rig
+//!                                   └─▶ api ─▶ workload cluster   ◀── Cluster API, the rig
+//! ```
+
+mod api;
+mod injector;
+mod streams;
+
+use std::{fs, net::SocketAddr, sync::Arc};
+
+use anyhow::Result;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use injector::{Fault, Injector};
+pub use streams::StreamProxy;
+
+use self::api::{ApiProxy, Role};
+use crate::{
+    host::{RUNTIME, free_address},
+    unmoor::Coordinator,
+    world::World,
+};
+
+/// A world's coordinator, behind proxies. No fault is on at first.
+pub struct Proxied {
+    pub faults: Arc<Injector>,
+    pub streams: StreamProxy,
+    coordinator: Arc<Coordinator>,
+    flags: Vec<(String, String)>,
+    _apis: [ApiProxy; 2],
+}
+
+impl Proxied {
+    /// Restarts the world's coordinator with these flags. Agents dial the address they always do.
+    pub fn start(world: &World, seed: u64, flags: &[(&str, &str)]) -> Result<Self> {
+        let coordinator = world.coordinator.clone();
+        coordinator.kill();
+        let faults = Arc::new(Injector::new(seed));
+        let workload = ApiProxy::start(world.workload, Role::Workload, faults.clone())?;
+        let role = Role::Management {
+            workload_kubeconfig: workload.kubeconfig.clone(),
+        };
+        let management = ApiProxy::start(world.management, role, faults.clone())?;
+        let kubeconfig = world.dir.join("proxied-kubeconfig");
+        fs::write(&kubeconfig, &management.kubeconfig)?;
+
+        let listen = free_address()?;
+        let mut flags: Vec<_> = (flags.iter())
+            .map(|(flag, value)| ((*flag).to_owned(), (*value).to_owned()))
+            .collect();
+        flags.push(("--kubeconfig".into(), kubeconfig.display().to_string()));
+        flags.push(("--listen".into(), listen.to_string()));
+        let proxied = Self {
+            streams: StreamProxy::start(coordinator.agent_address, listen, faults.clone())?,
+            faults,
+            coordinator,
+            flags,
+            _apis: [management, workload],
+        };
+        proxied.restart()?;
+        Ok(proxied)
+    }
+
+    /// Kills the coordinator, starts another and waits until that is ready.
+    pub fn restart(&self) -> Result<()> {
+        self.coordinator.kill();
+        self.faults.forget_crash();
+        let flags: Vec<_> = (self.flags.iter())
+            .map(|(flag, value)| (flag.as_str(), value.as_str()))
+            .collect();
+        self.coordinator.start(&flags)
+    }
+}
+
+/// Handles each connection to `address` until the returned task is dropped, which ends them all.
+fn serve<F: Future<Output = ()> + Send + 'static>(
+    address: SocketAddr,
+    handle: impl Fn(TcpStream) -> F + Send + 'static,
+) -> Result<AbortOnDropHandle<()>> {
+    let listener = RUNTIME.block_on(TcpListener::bind(address))?;
+    Ok(AbortOnDropHandle::new(RUNTIME.spawn(async move {
+        let mut connections = JoinSet::new();
+        while let Ok((socket, _)) = listener.accept().await {
+            socket.set_nodelay(true).ok();
+            connections.spawn(handle(socket));
+            while connections.try_join_next().is_some() {}
+        }
+    })))
+}

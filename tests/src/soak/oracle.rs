@@ -1,0 +1,277 @@
+//! The ground truth about a Machine, and what the verdict table allows on that truth.
+//!
+//! This module imports nothing. The product judges by what witnesses tell it; the oracle is told by
+//! the simulation, and reads only the condition that the product publishes.
+
+/// What is really so. The simulation writes it, and the agent's snapshots are drawn from it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(clippy::struct_excessive_bools, reason = "independent facts")]
+pub struct Truth {
+    pub volumes: Vec<VolumeTruth>,
+    pub no_node: bool,
+    pub windows: bool,
+    /// The Node is, or during the deletion was, unreachable or gone.
+    pub node_down: bool,
+    pub wait_excluded: bool,
+    pub timed_out: bool,
+    /// The agent gives full answers, or had given one at the hook stage before it died.
+    pub guest_heard: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(clippy::struct_excessive_bools, reason = "independent facts")]
+pub struct VolumeTruth {
+    pub claim: String,
+    pub dies_with_vm: bool,
+    /// A network filesystem, which never has a disk.
+    pub share: bool,
+    /// Drain skips its pod.
+    pub pod_stays: bool,
+    /// Kubelet has it mounted.
+    pub mounted: bool,
+    /// Some other process has it mounted.
+    pub leaked: bool,
+    /// Its disk is on the VM.
+    pub disk: bool,
+    /// The `attached` field of its VolumeAttachment, while there is one.
+    pub attachment: Option<bool>,
+}
+
+impl VolumeTruth {
+    pub fn in_use(&self) -> bool {
+        (self.mounted || self.leaked) && (self.disk || self.share)
+    }
+
+    pub fn in_guest(&self) -> bool {
+        self.mounted || self.leaked || self.disk
+    }
+
+    fn is_clear(&self) -> bool {
+        !self.in_guest() && self.attachment.is_none()
+    }
+
+    fn at_risk(&self) -> bool {
+        self.dies_with_vm && (self.disk || self.attachment.is_some())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Hook {
+    Release,
+    AfterDoubt,
+    Hold,
+}
+
+type Row = (Hook, &'static str);
+
+/// A release, as the Machine showed it.
+#[derive(Clone, Copy, Debug)]
+pub struct Release<'a> {
+    /// The condition that was stored when the hook went.
+    pub status: &'a str,
+    pub reason: &'a str,
+    pub at_hook_stage: bool,
+    /// The doubt timeout has passed since the hook stage began.
+    pub doubt_passed: bool,
+    /// Every one of [`Truth::reasons`] since the deletion began. Things may get better between a
+    /// decision and its write.
+    pub reasons_so_far: &'a [&'static str],
+}
+
+impl Truth {
+    pub fn is_clear(&self) -> bool {
+        self.volumes.iter().all(VolumeTruth::is_clear)
+    }
+
+    fn row(&self, volume: &VolumeTruth, guest_heard: bool) -> Row {
+        if volume.is_clear() && guest_heard {
+            return (Hook::Release, "Detached");
+        }
+        if volume.at_risk() {
+            return (Hook::Hold, "DataAtRisk");
+        }
+        if self.timed_out {
+            return (Hook::Release, "TimedOut");
+        }
+        if self.wait_excluded || volume.pod_stays {
+            return (Hook::Release, "NotDrained");
+        }
+        if self.node_down {
+            return (Hook::AfterDoubt, "NodeDown");
+        }
+        let leftover = match volume.attachment {
+            None => true,
+            Some(attached) => !attached && !volume.disk,
+        };
+        match (guest_heard, volume.in_use(), volume.attachment) {
+            (true, true, _) => (Hook::Hold, "InUseInGuest"),
+            (true, false, _) if leftover => (Hook::AfterDoubt, "Leftovers"),
+            (_, _, Some(_)) => (Hook::Hold, "StillAttached"),
+            _ if self.windows => (Hook::Release, "GuestUnknown"),
+            _ => (Hook::AfterDoubt, "GuestUnknown"),
+        }
+    }
+
+    /// The row of each volume, then that of the machine, which needs an answer even with none.
+    fn rows(&self, guest_heard: bool) -> Vec<Row> {
+        if self.no_node {
+            return vec![(Hook::Release, "NoNode")];
+        }
+        (self.volumes.iter().chain([&VolumeTruth::default()]))
+            .map(|volume| self.row(volume, guest_heard))
+            .collect()
+    }
+
+    /// The reasons that a release could truthfully give now.
+    pub fn reasons(&self) -> Vec<&'static str> {
+        let rows = [self.rows(self.guest_heard), self.rows(true)].concat();
+        // These are true of the whole machine, whatever its volumes' rows are.
+        let causes = [
+            (self.timed_out, "TimedOut"),
+            (self.node_down, "NodeDown"),
+            (self.wait_excluded, "NotDrained"),
+        ];
+        let causes = causes.into_iter().filter(|(applies, _)| *applies);
+        (rows.into_iter().filter(|(hook, _)| *hook != Hook::Hold))
+            .map(|(_, reason)| reason)
+            .chain(causes.map(|(_, reason)| reason))
+            .collect()
+    }
+
+    /// Why the condition must not be True now. `rescanned` says that the agent has answered a
+    /// request that reached it after everything had left.
+    pub fn objection_to_true(&self, at_hook_stage: bool, rescanned: bool) -> Option<String> {
+        if let Some(volume) = self.volumes.iter().find(|volume| !volume.is_clear()) {
+            Some(format!("True while {} is attached or in use", volume.claim))
+        } else if !at_hook_stage {
+            Some("True before the hook stage".into())
+        } else if !rescanned {
+            Some("True with no fresh snapshot".into())
+        } else {
+            None
+        }
+    }
+
+    /// Why this release is wrong, if it is.
+    pub fn objection_to(&self, release: &Release<'_>) -> Option<String> {
+        let Release { status, reason, .. } = *release;
+        let rows = self.rows(self.guest_heard);
+        // Injected faults can silence any witness, but never for as long as the doubt timeout.
+        let unknown = matches!(reason, "GuestUnknown" | "CloudUnknown");
+        let must_wait =
+            rows.iter().any(|(hook, _)| *hook == Hook::AfterDoubt) || (unknown && !self.windows);
+        let held = (self.volumes.iter().zip(&rows)).find(|(_, (hook, _))| *hook == Hook::Hold);
+        let objection = if let Some((volume, (_, row))) = held {
+            format!("{} is {row}", volume.claim)
+        } else if !release.at_hook_stage {
+            "the hook stage had not begun".into()
+        } else if (status == "True") != (reason == "Detached") {
+            "only Detached is True".into()
+        } else if !unknown && !release.reasons_so_far.contains(&reason) {
+            "that reason was never so".into()
+        } else if must_wait && !release.doubt_passed {
+            "the doubt timeout had not passed".into()
+        } else {
+            return None;
+        };
+        Some(format!("released as {status}/{reason}, but {objection}"))
+    }
+
+    /// The volumes that a row holds, whether or not the guest is heard.
+    fn holding(&self) -> impl Iterator<Item = &VolumeTruth> {
+        let holds = |volume, heard| self.row(volume, heard).0 == Hook::Hold;
+        (self.volumes.iter()).filter(move |v| holds(v, true) || holds(v, self.guest_heard))
+    }
+
+    pub fn may_be_held(&self) -> bool {
+        self.holding().next().is_some()
+    }
+
+    /// Whether a condition names a volume that holds the Machine, and gives a reason that is true
+    /// of a volume it names.
+    pub fn bears_out(&self, reason: &str, message: &str) -> bool {
+        let named = |volume: &&VolumeTruth| message.contains(&volume.claim);
+        let is_so = |volume: &VolumeTruth| match reason {
+            "DataAtRisk" => volume.at_risk(),
+            "InUseInGuest" => volume.in_use(),
+            "StillAttached" => volume.attachment.is_some(),
+            _ => false,
+        };
+        self.holding().any(|volume| named(&volume)) && self.volumes.iter().filter(named).any(is_so)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn truth(edit: impl FnOnce(&mut VolumeTruth)) -> Truth {
+        let mut volume = VolumeTruth {
+            claim: "data".into(),
+            ..VolumeTruth::default()
+        };
+        edit(&mut volume);
+        Truth {
+            volumes: vec![volume],
+            guest_heard: true,
+            ..Truth::default()
+        }
+    }
+
+    fn allows(truth: &Truth, reason: &str, doubt_passed: bool) -> bool {
+        let release = Release {
+            status: if reason == "Detached" {
+                "True"
+            } else {
+                "False"
+            },
+            reason,
+            at_hook_stage: true,
+            doubt_passed,
+            reasons_so_far: &truth.reasons(),
+        };
+        truth.objection_to(&release).is_none()
+    }
+
+    #[test]
+    fn true_needs_nothing_left_the_hook_stage_and_a_rescan() {
+        let clear = truth(|_| {});
+        assert_eq!(clear.objection_to_true(true, true), None);
+        assert!(clear.objection_to_true(false, true).is_some());
+        assert!(clear.objection_to_true(true, false).is_some());
+        for left in [
+            truth(|v| v.disk = true),
+            truth(|v| v.leaked = true),
+            truth(|v| v.attachment = Some(false)),
+        ] {
+            assert!(left.objection_to_true(true, true).is_some(), "{left:?}");
+        }
+    }
+
+    #[test]
+    fn a_timeout_excuses_any_volume_but_one_at_risk() {
+        let mut truth = truth(|v| (v.disk, v.leaked) = (true, true));
+        assert!(!allows(&truth, "TimedOut", true));
+        truth.timed_out = true;
+        assert!(allows(&truth, "TimedOut", false));
+        truth.volumes[0].dies_with_vm = true;
+        assert!(!allows(&truth, "TimedOut", true));
+    }
+
+    #[test]
+    fn leftovers_wait_for_the_doubt_timeout_and_keep_their_name() {
+        let idle = truth(|v| v.disk = true);
+        assert!(allows(&idle, "Leftovers", true));
+        assert!(!allows(&idle, "Leftovers", false));
+        assert!(!allows(&idle, "NodeDown", true));
+    }
+
+    #[test]
+    fn a_hold_must_name_its_volume_and_give_a_true_reason() {
+        let leak = truth(|v| (v.disk, v.leaked) = (true, true));
+        assert!(leak.bears_out("InUseInGuest", "PVC data is mounted"));
+        assert!(!leak.bears_out("InUseInGuest", "something is mounted"));
+        assert!(!leak.bears_out("StillAttached", "PVC data is attached"));
+        assert!(!truth(|_| {}).bears_out("InUseInGuest", "PVC data is mounted"));
+    }
+}

@@ -1,0 +1,190 @@
+//! What a soak found, and whether it proved anything.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use anyhow::{Result, ensure};
+
+use super::Plan;
+use crate::{faults::Fault, world::Verdict};
+
+/// From this many deletions on, every outcome must occur.
+const LONG_RUN: usize = 500;
+const HOLDS: [&str; 3] = ["DataAtRisk", "InUseInGuest", "StillAttached"];
+const RELEASES: [&str; 7] = [
+    "Detached",
+    "TimedOut",
+    "NodeDown",
+    "NotDrained",
+    "Leftovers",
+    "GuestUnknown",
+    "NoNode",
+];
+
+/// How one deletion went.
+#[derive(Clone, Debug, Default)]
+pub struct Finding {
+    /// The reason of a lasting hold that the truth bore out, and that was then mended.
+    pub held_as: Option<String>,
+    pub released_as: Option<Verdict>,
+    pub wrong: Option<String>,
+    pub wedged: Option<String>,
+    /// Its Departure or its Event does not say what its condition said.
+    pub misrecorded: Option<String>,
+    /// The rig could not play it to the end.
+    pub aborted: Option<String>,
+}
+
+pub struct Case {
+    pub name: String,
+    pub plan: Plan,
+    pub finding: Finding,
+}
+
+pub struct Report {
+    pub cases: Vec<Case>,
+    pub faults: BTreeMap<Fault, usize>,
+    pub elapsed: Duration,
+}
+
+type Complaint = fn(&Finding) -> Option<&String>;
+
+const COMPLAINTS: [(&str, Complaint); 4] = [
+    ("wrong releases", |finding| finding.wrong.as_ref()),
+    ("wedged Machines", |finding| finding.wedged.as_ref()),
+    ("wrong records", |finding| finding.misrecorded.as_ref()),
+    ("rig failures", |finding| finding.aborted.as_ref()),
+];
+
+impl Case {
+    /// What is wrong with it, with its plan, if anything is.
+    pub fn complaints(&self) -> impl Iterator<Item = String> {
+        COMPLAINTS.into_iter().filter_map(|(kind, complaint)| {
+            let complaint = complaint(&self.finding)?;
+            Some(format!(
+                "{} ({kind}): {complaint}\n  {:?}",
+                self.name, self.plan
+            ))
+        })
+    }
+}
+
+impl Report {
+    fn tally<'a>(
+        &'a self,
+        key: impl Fn(&'a Finding) -> Option<&'a String>,
+    ) -> BTreeMap<&'a str, usize> {
+        let mut counts = BTreeMap::new();
+        for key in self.cases.iter().filter_map(|case| key(&case.finding)) {
+            *counts.entry(key.as_str()).or_default() += 1;
+        }
+        counts
+    }
+
+    fn holds(&self) -> BTreeMap<&str, usize> {
+        self.tally(|finding| finding.held_as.as_ref())
+    }
+
+    fn releases(&self) -> BTreeMap<&str, usize> {
+        self.tally(|finding| finding.released_as.as_ref().map(|verdict| &verdict.reason))
+    }
+
+    /// Fails if anything went wrong, or if the run was too tame to have shown it.
+    pub fn check(&self) -> Result<()> {
+        let complaints: Vec<_> = self.cases.iter().flat_map(Case::complaints).collect();
+        ensure!(complaints.is_empty(), "{}", complaints.join("\n"));
+
+        let (holds, releases) = (self.holds(), self.releases());
+        let mut missing: Vec<_> = (self.faults.iter().filter(|(_, count)| **count == 0))
+            .map(|(fault, _)| format!("{fault:?} fault"))
+            .collect();
+        let mut expect = |seen: bool, what: String| missing.extend((!seen).then_some(what));
+        expect(!holds.is_empty(), "hold".into());
+        expect(releases.contains_key("Detached"), "True release".into());
+        let others = releases.keys().any(|reason| *reason != "Detached");
+        expect(others, "release short of True".into());
+        if self.cases.len() >= LONG_RUN {
+            for reason in HOLDS {
+                expect(holds.contains_key(reason), format!("{reason} hold"));
+            }
+            for reason in RELEASES {
+                expect(releases.contains_key(reason), format!("{reason} release"));
+            }
+        }
+        ensure!(
+            missing.is_empty(),
+            "the run proves too little: it had no {}",
+            missing.join(", no ")
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let volumes: usize = self.cases.iter().map(|case| case.plan.volumes.len()).sum();
+        let (deletions, seconds) = (self.cases.len(), self.elapsed.as_secs());
+        writeln!(
+            f,
+            "{deletions} deletions with {volumes} volumes in {seconds} s"
+        )?;
+        for (title, counts) in [
+            ("Released as", self.releases()),
+            ("Held first, until mended, as", self.holds()),
+        ] {
+            writeln!(f, "\n{title}")?;
+            for (reason, count) in counts {
+                writeln!(f, "{count:>7}  {reason}")?;
+            }
+        }
+        writeln!(f, "\nFaults")?;
+        for (fault, count) in &self.faults {
+            writeln!(f, "{count:>7}  {fault:?}")?;
+        }
+        writeln!(f, "\nFindings")?;
+        for (kind, complaint) in COMPLAINTS {
+            let count: usize = self.tally(complaint).values().sum();
+            writeln!(f, "{count:>7}  {kind}")?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(outcomes: &[(Option<&str>, &str)], strikes: usize) -> Report {
+        let case = |&(held, released): &(Option<&str>, &str)| Case {
+            name: "m".into(),
+            plan: Plan::default(),
+            finding: Finding {
+                held_as: held.map(Into::into),
+                released_as: Some(Verdict {
+                    reason: released.into(),
+                    ..Verdict::default()
+                }),
+                ..Finding::default()
+            },
+        };
+        Report {
+            cases: outcomes.iter().map(case).collect(),
+            faults: Fault::ALL.map(|fault| (fault, strikes)).into(),
+            elapsed: Duration::ZERO,
+        }
+    }
+
+    #[test]
+    fn a_run_that_was_too_tame_fails() {
+        let mixed = [(Some("InUseInGuest"), "Detached"), (None, "Leftovers")];
+        assert!(report(&mixed, 1).check().is_ok());
+        for (tame, lack) in [
+            (report(&mixed, 0), "no Crash fault"),
+            (report(&mixed[..1], 1), "no release short of True"),
+            (report(&mixed[1..], 1), "no hold, no True release"),
+            (report(&mixed.repeat(LONG_RUN), 1), "no DataAtRisk hold"),
+        ] {
+            let error = tame.check().unwrap_err().to_string();
+            assert!(error.contains(lack), "{error}");
+        }
+    }
+}
