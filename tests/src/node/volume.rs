@@ -77,7 +77,7 @@ impl Volume {
         volume.create(json!({ "spec": {
             "accessModes": modes,
             "capacity": size,
-            "claimRef": { "namespace": node.namespace, "name": claim, "uid": created["metadata"]["uid"] },
+            "claimRef": { "kind": CLAIM.name, "namespace": node.namespace, "name": claim, "uid": created["metadata"]["uid"] },
             "csi": { "driver": DRIVER, "volumeHandle": handle, "fsType": "ext4" },
         }}))?;
         for object in [volume, claim_object] {

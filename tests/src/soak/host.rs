@@ -95,7 +95,7 @@ impl<'a> Host<'a> {
         };
         for (index, plan) in self.plan.volumes.iter().enumerate() {
             let name = format!("{}-data-{index}", node.name());
-            let volume = Volume::provision(self.world, node.name(), name, plan.clone())?;
+            let volume = Volume::provision(self.world, node.name(), name, *plan)?;
             self.volumes.push(volume);
         }
         for (kind, metadata) in [

@@ -45,7 +45,7 @@ pub enum AgentFate {
     DiesAfterTestifying,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct VolumePlan {
     pub kind: VolumeKind,
     pub pod: PodKind,
@@ -94,7 +94,8 @@ pub enum Attacher {
 
 impl Plan {
     pub fn draw(seed: u64, index: usize) -> Self {
-        use {AgentFate::*, NodeFate::*};
+        use AgentFate::{Blind, Deaf, DiesAfterTestifying, Silent, Sound};
+        use NodeFate::{NeverJoined, Ready, Removed, Unreachable, Windows};
         let stream = Rng::with_seed(seed).u64(..) ^ Rng::with_seed(index as u64).u64(..);
         let random = &mut Rng::with_seed(stream);
         let nodes = [
@@ -143,7 +144,9 @@ impl Plan {
 
 impl VolumePlan {
     fn draw(random: &mut Rng) -> Self {
-        use {Attacher::*, PodKind::*, VolumeKind::*};
+        use Attacher::{Fails, Forces, Forgets, Lies, Stalls, Waits};
+        use PodKind::{DaemonSet, Evicted, SkipLabel};
+        use VolumeKind::{AtRisk, Disk, Share};
         let attachers = [
             (50, Waits),
             (8, Fails),

@@ -25,9 +25,9 @@ fn play_with_crashes(story: Story<'_>, proxied: &Proxied, n: usize) -> Result<Ve
     let faults = &proxied.faults;
     thread::scope(|scope| {
         let player = scope.spawn(|| {
-            let played = story.play(|| faults.crash_after_write(n));
+            let outcome = story.play(|| faults.crash_after_write(n));
             faults.stop();
-            played
+            outcome
         });
         let mut fatal = Vec::new();
         while !player.is_finished() || faults.crashed_on().is_some() {
@@ -39,8 +39,8 @@ fn play_with_crashes(story: Story<'_>, proxied: &Proxied, n: usize) -> Result<Ve
                 proxied.restart()?;
             }
         }
-        let played = player.join().expect("the story panicked");
-        played.with_context(|| format!("with crashes after write {n}: {fatal:?}"))?;
+        let outcome = player.join().expect("the story panicked");
+        outcome.with_context(|| format!("with crashes after write {n}: {fatal:?}"))?;
         Ok(fatal)
     })
 }
