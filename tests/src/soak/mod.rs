@@ -75,7 +75,11 @@ struct Soak<'a> {
 }
 
 /// Deletes one Machine for each plan.
-pub fn run(world: &World, plans: Vec<Plan>, options: &Options<'_>) -> Result<Report> {
+pub fn run(
+    world: &World,
+    plans: impl Iterator<Item = Plan> + Send,
+    options: &Options<'_>,
+) -> Result<Report> {
     let doubt = format!("{}s", DOUBT_TIMEOUT.as_secs());
     let usual = [
         ("--doubt-timeout", doubt.as_str()),
@@ -92,7 +96,7 @@ pub fn run(world: &World, plans: Vec<Plan>, options: &Options<'_>) -> Result<Rep
     };
     let (began, queue, cases) = (
         Instant::now(),
-        Mutex::new(plans.into_iter().enumerate()),
+        Mutex::new(plans.enumerate()),
         Mutex::default(),
     );
     thread::scope(|scope| {

@@ -23,7 +23,7 @@ fn random_deletions_under_faults_are_never_wrong_and_never_wedge() -> Result<()>
         fault_seed: Some(SEED),
         ..Options::default()
     };
-    let report = soak::run(&world, plans.collect(), &options)?;
+    let report = soak::run(&world, plans, &options)?;
     println!("{report}");
     report.check()
 }
@@ -39,7 +39,7 @@ fn misconfigured(name: &str, volume: VolumePlan, options: &Options<'_>) -> Resul
         volumes: vec![volume],
         ..Plan::default()
     };
-    let mut report = soak::run(&World::new(name)?, vec![plan], options)?;
+    let mut report = soak::run(&World::new(name)?, [plan].into_iter(), options)?;
     let finding = report.cases.remove(0).finding;
     assert_eq!(finding.aborted, None);
     Ok(finding)

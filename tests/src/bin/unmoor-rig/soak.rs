@@ -1,9 +1,12 @@
 //! `make soak`.
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, process};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use tokio::signal::ctrl_c;
+use tokio_util::sync::CancellationToken;
 use unmoor_tests::{
+    host::RUNTIME,
     soak::{self, Case, Options, Plan},
     world::World,
 };
@@ -28,18 +31,41 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments { count, lanes, .. } = arguments;
     println!("make soak SEED={seed} COUNT={count} LANES={lanes}");
     let world = World::new("soak")?;
-    let plans = (0..count.get()).map(|index| Plan::draw(seed, index));
+    let interrupted = on_interrupt();
+    let plans = (0..count.get())
+        .take_while(|_| !interrupted.is_cancelled())
+        .map(|index| Plan::draw(seed, index));
     let options = Options {
         fault_seed: Some(seed),
         lanes: lanes.get(),
         progress,
         ..Options::default()
     };
-    let report = soak::run(&world, plans.collect(), &options)?;
+    let report = soak::run(&world, plans, &options)?;
     // The report says more than the ends of the logs would.
     world.timeline.show();
     println!("\n{report}");
-    (report.check()).with_context(|| format!("the soak failed with SEED={seed}"))
+    (report.check()).with_context(|| format!("the soak failed with SEED={seed}"))?;
+    let done = report.cases.len();
+    ensure!(
+        done == count.get(),
+        "stopped after {done} of {count} deletions"
+    );
+    Ok(())
+}
+
+/// The first Ctrl-C keeps what a long run has found so far. The second ends it at once.
+fn on_interrupt() -> CancellationToken {
+    let interrupted = CancellationToken::new();
+    let token = interrupted.clone();
+    RUNTIME.spawn(async move {
+        ctrl_c().await.expect("listening for Ctrl-C");
+        println!("finishing the deletions under way; press Ctrl-C again to quit");
+        token.cancel();
+        ctrl_c().await.ok();
+        process::exit(130);
+    });
+    interrupted
 }
 
 fn progress(done: usize, case: &Case) {
