@@ -20,6 +20,7 @@ mod leader;
 mod metrics;
 mod names;
 mod options;
+mod pace;
 mod query;
 mod serve;
 mod time;

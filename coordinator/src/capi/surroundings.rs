@@ -21,8 +21,8 @@ pub enum Infrastructure {
 pub struct Surroundings {
     pub infrastructure: Infrastructure,
     pub control_plane_deleting: bool,
-    /// The control plane has no Machines by design, as on EKS.
-    pub control_plane_external: bool,
+    /// The control plane has no Machines by design, as on EKS, or could not be read to tell.
+    pub control_plane_may_be_external: bool,
 }
 
 impl Surroundings {
@@ -33,6 +33,7 @@ impl Surroundings {
             follow(api, namespace, cluster.control_plane.as_ref()),
         );
         let deleting = |object: &DynamicObject| object.metadata.deletion_timestamp.is_some();
+        let unread = cluster.control_plane.is_some() && control_plane.is_err();
         let control_plane = control_plane.ok().flatten();
         Self {
             infrastructure: match infrastructure {
@@ -41,9 +42,10 @@ impl Surroundings {
                 _ => Infrastructure::Present,
             },
             control_plane_deleting: control_plane.as_ref().is_some_and(deleting),
-            control_plane_external: control_plane.is_some_and(|object| {
-                object.data.flag("/status/externalManagedControlPlane") == Some(true)
-            }),
+            control_plane_may_be_external: unread
+                || control_plane.is_some_and(|object| {
+                    object.data.flag("/status/externalManagedControlPlane") == Some(true)
+                }),
         }
     }
 }

@@ -3,7 +3,11 @@
 //! The record of a deletion under way has a working copy here. If the API server refuses to store
 //! it, as it does in a namespace that is being deleted, the deletion goes on from that copy.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{
+    collections::BTreeMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
 use kube::api::DynamicObject;
 use serde_json::json;
@@ -95,16 +99,23 @@ impl Mirrored for Stored {
     }
 }
 
+/// After this long a write that keeps failing no longer holds the deletion up.
+const MAX_OWED: Duration = Duration::from_secs(30);
+
 struct Working {
     record: Stored,
-    /// The last write failed in a way that may pass.
-    owed: bool,
+    /// Since when the API server has lacked this version.
+    owed: Option<Instant>,
 }
 
 pub struct Store {
     api: Api,
     pub mirror: Mirror<Stored>,
-    working: Mutex<HashMap<Key, Working>>,
+    working: Mutex<BTreeMap<(Key, String), Working>>,
+}
+
+fn id(machine: &Key, uid: &str) -> (Key, String) {
+    (machine.clone(), uid.to_owned())
 }
 
 impl Store {
@@ -118,21 +129,23 @@ impl Store {
 
     /// Without a request: the records of all Machines that have had this name, newest last.
     pub fn known(&self, machine: &Key) -> Vec<Stored> {
-        let working = (self.working.locked().get(machine)).map(|working| working.record.clone());
-        let mut records: Vec<Stored> = (self.mirror.indexed(&machine.to_string()).iter())
-            .filter(|record| working.as_ref().is_none_or(|w| w.key != record.key))
-            .map(|record| Stored::clone(record))
+        let mut records: Vec<Stored> = (self.working.locked().range(id(machine, "")..))
+            .take_while(|((key, _), _)| key == machine)
+            .map(|(_, working)| working.record.clone())
             .collect();
+        for stored in self.mirror.indexed(&machine.to_string()) {
+            if records.iter().all(|record| record.key != stored.key) {
+                records.push(Stored::clone(&stored));
+            }
+        }
         records.sort_by_key(|record| record.status.timeline.first().map(|entry| entry.at));
-        records.extend(working);
         records
     }
 
     /// The working copy, else a live read.
     pub async fn load(&self, machine: &Key, uid: &str) -> Result<Option<Stored>, k8s::Error> {
         let key = key_for(machine, uid);
-        if let Some(working) = (self.working.locked().get(machine)).filter(|w| w.record.key == key)
-        {
+        if let Some(working) = self.working.locked().get(&id(machine, uid)) {
             return Ok(Some(working.record.clone()));
         }
         match self.api.get(&Stored::kind(), &key).await {
@@ -152,32 +165,45 @@ impl Store {
         record: &mut Stored,
         status: DepartureStatus,
     ) -> Result<(), k8s::Error> {
-        let machine = record.machine();
-        let owed = (self.working.locked().get(&machine)).is_some_and(|working| working.owed);
-        let due = (owed || record.status != status) && !record.foreign;
+        let id = id(&record.machine(), &record.spec.machine_uid);
+        let owed = self
+            .working
+            .locked()
+            .get(&id)
+            .and_then(|working| working.owed);
+        let due = (owed.is_some() || record.status != status) && !record.foreign;
         record.status = status;
         let result = if due {
             self.write(record).await
         } else {
             Ok(())
         };
-        let result = match result {
-            Err(error) if error.is_stale() => {
-                self.forget(&machine);
-                return Err(error);
-            }
-            Err(error) if error.is_refusal() => {
+        if result.as_ref().is_err_and(k8s::Error::is_stale) {
+            self.working.locked().remove(&id);
+            return result;
+        }
+        let working = Working {
+            record: record.clone(),
+            owed: result.is_err().then(|| owed.unwrap_or_else(Instant::now)),
+        };
+        self.working.locked().insert(id, working);
+        match result {
+            Err(error) if error.is_refusal() || owed.is_some_and(|at| at.elapsed() > MAX_OWED) => {
                 tracing::warn!(%error, "keeping this Departure in memory only");
                 Ok(())
             }
             result => result,
-        };
-        let working = Working {
-            record: record.clone(),
-            owed: result.is_err(),
-        };
-        self.working.locked().insert(machine, working);
-        result
+        }
+    }
+
+    /// Has the next save make a record again that someone has deleted.
+    pub fn restore_if_deleted(&self, record: &Stored) {
+        let id = id(&record.machine(), &record.spec.machine_uid);
+        if self.mirror.get(&record.key).is_none()
+            && let Some(working) = self.working.locked().get_mut(&id)
+        {
+            working.owed.get_or_insert_with(Instant::now);
+        }
     }
 
     async fn write(&self, record: &mut Stored) -> Result<(), k8s::Error> {
@@ -219,8 +245,8 @@ impl Store {
     }
 
     /// Drops the working copy.
-    pub fn forget(&self, machine: &Key) {
-        self.working.locked().remove(machine);
+    pub fn forget(&self, machine: &Key, uid: &str) {
+        self.working.locked().remove(&id(machine, uid));
     }
 
     pub async fn delete(&self, record: &Stored) -> Result<(), k8s::Error> {

@@ -92,7 +92,7 @@ impl Engine {
                 self.conclude(&mut record, Phase::Gone).await?;
             }
         }
-        self.departures.forget(machine);
+        self.departures.forget(machine, uid);
         Ok(())
     }
 }

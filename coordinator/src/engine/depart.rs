@@ -16,6 +16,8 @@ use crate::{
 
 /// Pods, the InfraMachine and whatever a watch has lost wake nothing, so a timer does.
 const RECHECK: Duration = Duration::from_secs(5);
+/// A Cluster that is being deleted may never answer again, so it gets only a few tries.
+const TEARDOWN_GRACE: Duration = Duration::from_secs(10);
 const INFRASTRUCTURE_DELETED: &str = "The infrastructure is being deleted despite Unmoor's hook.";
 
 impl Engine {
@@ -52,7 +54,7 @@ impl Engine {
         let (evidence, now) = (&inquiry.evidence, Time::now());
         let verdict = verdict(
             evidence,
-            &self.policy(machine),
+            &self.policy(machine, evidence),
             clocks(&status, machine),
             now,
         );
@@ -66,7 +68,7 @@ impl Engine {
             && inquiry.infrastructure != Infrastructure::Present
             && status.remaining_volumes > 0;
         if bypassed {
-            self.warn_of_bypass(machine, &mut status, now).await?;
+            self.warn_of_bypass(machine, &mut status, now).await;
         }
         if !hooked {
             self.observe(machine, &record, &status).await?;
@@ -91,9 +93,25 @@ impl Engine {
         record: &Stored,
     ) -> Result<bool, k8s::Error> {
         let (reason, message) = (verdict.reason, &record.status.message);
+        let explained = match writes::set_condition(&self.api, machine, reason, message).await {
+            // A Machine has room for only 32 conditions, for one. The Departure says the same.
+            Err(error) if error.is_refusal() && !error.is_stale() => {
+                tracing::warn!(%error, "going on without the condition");
+                machine.clone()
+            }
+            result => result?,
+        };
+        if verdict.release {
+            let unhooked = writes::annotate(&self.api, &explained, false, None).await;
+            if let Some(error) = unhooked.as_ref().err().filter(|error| !error.is_stale()) {
+                let note = format!("Unmoor cannot remove its hook, and keeps trying: {error}");
+                self.warn(machine, "ReleaseFailed", &note).await;
+            }
+            return unhooked.map(|_| true);
+        }
         let said_before = (machine.condition.as_ref())
             .is_some_and(|old| old.reason == reason.to_string() && old.message.starts_with("Held"));
-        if evidence.at_hook && !verdict.release && !said_before {
+        if evidence.at_hook && !said_before {
             tracing::info!(%reason, explanation = message, "holding");
             let event = Event {
                 warning: verdict.effect == Effect::Doubt || reason <= Reason::DrainSkipped,
@@ -101,29 +119,40 @@ impl Engine {
                 reason: &reason.to_string(),
                 note: message,
             };
-            self.post(&machine.key, &machine.uid, &event).await?;
+            self.try_to_post(machine, &event).await;
         }
-        let explained = match writes::set_condition(&self.api, machine, reason, message).await {
-            // A Machine has room for only 32 conditions. The Departure says the same.
-            Err(error) if error.code == 422 => {
-                tracing::warn!(%error, "going on without the condition");
-                machine.clone()
-            }
-            result => result?,
-        };
-        if verdict.release {
-            writes::annotate(&self.api, &explained, false, None).await?;
-        }
-        Ok(verdict.release)
+        Ok(false)
     }
 
-    fn policy(&self, machine: &Machine) -> Policy {
+    /// For Events that must not stand in a deletion's way. Returns whether it was posted.
+    async fn try_to_post(&self, machine: &Machine, event: &Event<'_>) -> bool {
+        let posted = self.post(&machine.key, &machine.uid, event).await;
+        posted
+            .inspect_err(|error| tracing::warn!(%error, "cannot post an Event"))
+            .is_ok()
+    }
+
+    async fn warn(&self, machine: &Machine, reason: &str, note: &str) -> bool {
+        let event = Event {
+            warning: true,
+            action: "Hold",
+            reason,
+            note,
+        };
+        self.try_to_post(machine, &event).await
+    }
+
+    fn policy(&self, machine: &Machine, evidence: &Evidence) -> Policy {
+        let mut grace = self.settings.reconnect_grace();
+        if evidence.cluster_deleting {
+            grace = grace.min(TEARDOWN_GRACE);
+        }
         let active_since = self.active_since.get().copied().unwrap_or_else(Time::now);
         Policy {
             doubt_timeout: self.settings.doubt_timeout,
             hold_timeout: self.settings.hold_timeout,
             detach_timeout: machine.detach_timeout,
-            settled_at: active_since + self.settings.reconnect_grace(),
+            settled_at: active_since + grace,
         }
     }
 
@@ -155,24 +184,12 @@ impl Engine {
         Ok(None)
     }
 
-    async fn warn_of_bypass(
-        &self,
-        machine: &Machine,
-        status: &mut DepartureStatus,
-        now: Time,
-    ) -> Result<(), k8s::Error> {
-        if (status.timeline.iter()).any(|entry| entry.what == INFRASTRUCTURE_DELETED) {
-            return Ok(());
+    async fn warn_of_bypass(&self, machine: &Machine, status: &mut DepartureStatus, now: Time) {
+        let warned = (status.timeline.iter()).any(|entry| entry.what == INFRASTRUCTURE_DELETED);
+        let note = format!("{INFRASTRUCTURE_DELETED} {}", status.message);
+        if !warned && self.warn(machine, "InfrastructureDeleted", &note).await {
+            status.note(INFRASTRUCTURE_DELETED.into(), now);
         }
-        let event = Event {
-            warning: true,
-            action: "Hold",
-            reason: "InfrastructureDeleted",
-            note: &format!("{INFRASTRUCTURE_DELETED} {}", status.message),
-        };
-        self.post(&machine.key, &machine.uid, &event).await?;
-        status.note(INFRASTRUCTURE_DELETED.into(), now);
-        Ok(())
     }
 
     /// With no hook, all that can be done is to say that there would have been a hold.
@@ -199,8 +216,6 @@ fn clocks(status: &DepartureStatus, machine: &Machine) -> Clocks {
     let mut clocks = status.clocks;
     clocks.detach_wait_since = clocks.detach_wait_since.or(machine.detach_wait_since);
     // A pause that began and ended while no coordinator ran shows only in Cluster API's condition.
-    if clocks.paused_since.is_none() {
-        clocks.doubt_since = (clocks.doubt_since).max(clocks.doubt_since.and(machine.unpaused_at));
-    }
+    clocks.doubt_since = (clocks.doubt_since).max(clocks.doubt_since.and(machine.unpaused_at));
     clocks
 }

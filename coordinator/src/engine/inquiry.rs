@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Engine, hearing::Hearing};
 use crate::{
@@ -69,14 +69,14 @@ impl Engine {
             };
             return inquiry;
         };
-        workload.contacted().await;
-        self.reach_agent(workload, node).await;
 
         let (reads, rescan) = if evidence.cluster_deleting {
             (TEARDOWN_TIMEOUT, TEARDOWN_TIMEOUT)
         } else {
             (READ_TIMEOUT, RESCAN_TIMEOUT)
         };
+        workload.contacted(reads * 2).await;
+        self.reach_agent(workload, node).await;
         let mut hearing = Hearing::open(self, workload, (machine, node), memory(record));
         hearing.read_pods(reads).await;
         evidence.undrained_pods.clone_from(&record.undrained_pods);
@@ -100,6 +100,9 @@ impl Engine {
         }
         (evidence.said, evidence.volumes) = hearing.hear();
 
+        if evidence.cluster_deleting {
+            let _ = timeout(reads, confirm_disposable(workload, &mut evidence.volumes)).await;
+        }
         circumstances(evidence, &hearing, around.infrastructure, hooked);
         if let Some(node) = hearing.view.own_node() {
             inquiry.boot_id.clone_from(&node.boot_id);
@@ -157,6 +160,16 @@ fn memory(record: &DepartureStatus) -> Memory {
         volumes: record.volumes.iter().map(|v| v.volume.clone()).collect(),
         binding: record.clocks.held_since.is_some(),
         boot_id: record.boot_id.clone(),
+    }
+}
+
+/// A last-minute change to Retain is how operators save a volume from a Cluster's deletion, so a
+/// cached reclaim policy decides only if the API server is gone.
+async fn confirm_disposable(workload: &Workload, volumes: &mut [Volume]) {
+    for volume in volumes {
+        if volume.dies_with_vm && volume.disposable {
+            volume.disposable = !workload.is_retained(&volume.id.persistent_volume).await;
+        }
     }
 }
 

@@ -40,6 +40,8 @@ use crate::{
 /// Hooks for a whole fleet must not queue in front of a deletion's requests.
 const MAX_BACKGROUND_REQUESTS: usize = 8;
 
+const CLOSE_RETRY: Duration = Duration::from_secs(1);
+
 pub enum Wake {
     Machine(Key),
     /// All Machines of a Cluster.
@@ -146,7 +148,9 @@ impl Engine {
             (self.clusters).run(api, &scope, |c| waker.wake(Wake::Cluster(c.key.clone()))),
             self.departures.mirror.run(api, &scope, |record| {
                 // While its Machine lives, a record changes only by our own hand.
-                if !self.is_present(record) {
+                if self.is_present(record) {
+                    self.departures.restore_if_deleted(record);
+                } else {
                     waker.wake(Wake::Machine(record.machine()));
                 }
             }),
@@ -236,7 +240,13 @@ impl Engine {
 
     /// One pass. After a failure the cache may be what is wrong, so a retry reads live.
     async fn reconcile(&self, key: &Key, retrying: bool) -> Next {
-        let expiry = self.close_records(key).await?;
+        // An earlier namesake's record must not stand in this Machine's way.
+        let expiry = self.close_records(key).await.unwrap_or_else(|error| {
+            if !error.is_stale() {
+                tracing::warn!(%error, "cannot close a Departure");
+            }
+            Some(CLOSE_RETRY)
+        });
         let Some(cached) = self.machines.get(key) else {
             self.clouds.forget(key);
             return Ok(expiry);

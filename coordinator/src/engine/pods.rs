@@ -62,7 +62,7 @@ impl Engine {
                 _ => drainable.push(pod),
             }
         }
-        if excuse.is_none() && !drainable.is_empty() && !around.control_plane_external {
+        if excuse.is_none() && !drainable.is_empty() && !around.control_plane_may_be_external {
             let found = has_control_plane_machine(&self.api, &cluster.key).await;
             if !found.map_err(|error| error.to_string())? {
                 excuse = Some(Stay::NoControlPlaneMachine);

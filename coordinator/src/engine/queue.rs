@@ -7,14 +7,23 @@ use std::{
 };
 
 use futures::FutureExt;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 use tracing::Instrument;
 
 use super::Engine;
-use crate::{Lock, k8s::Key};
+use crate::{Lock, k8s::Key, pace::Pace};
 
 const MIN_RETRY: Duration = Duration::from_millis(10);
 const MAX_RETRY: Duration = Duration::from_secs(5);
+
+/// A pass asks for a snapshot and a changed snapshot wakes a pass, so a restless node would spin.
+const PASSES_PER_SECOND: u32 = 2;
+const PASS_BURST: u32 = 50;
+/// Every wait in a pass has its own bound. This one is for a mistake in that.
+const PASS_TIMEOUT: Duration = Duration::from_mins(15);
 
 pub struct Queue {
     engine: Arc<Engine>,
@@ -44,7 +53,12 @@ impl Queue {
 
     async fn work(self: Arc<Self>, key: Key, woken: Arc<Notify>) {
         let mut retry = None;
+        let mut pace = Pace::new(PASSES_PER_SECOND, PASS_BURST);
         loop {
+            let early = pace.count(Instant::now());
+            if !early.is_zero() {
+                sleep(early).await;
+            }
             let next = if let Ok(next) = self.pass(&key, retry.is_some()).await {
                 retry = None;
                 next
@@ -68,12 +82,13 @@ impl Queue {
     /// In a task of its own, so that a panic costs one pass and does not strand the Machine.
     async fn pass(&self, key: &Key, retrying: bool) -> Result<Option<Duration>, ()> {
         let (engine, machine) = (self.engine.clone(), key.clone());
-        let pass = async move { engine.reconcile(&machine, retrying).await }
+        let pass = async move { timeout(PASS_TIMEOUT, engine.reconcile(&machine, retrying)).await }
             .instrument(tracing::info_span!("reconcile", machine = %key));
         let cause = match tokio_util::task::AbortOnDropHandle::new(tokio::spawn(pass)).await {
-            Ok(Ok(next)) => return Ok(next),
-            Ok(Err(error)) if error.is_stale() => return Err(()),
-            Ok(Err(error)) => error.to_string(),
+            Ok(Ok(Ok(next))) => return Ok(next),
+            Ok(Ok(Err(error))) if error.is_stale() => return Err(()),
+            Ok(Ok(Err(error))) => error.to_string(),
+            Ok(Err(late)) => late.to_string(),
             Err(panic) => panic.to_string(),
         };
         tracing::warn!(machine = %key, cause, "reconcile failed");

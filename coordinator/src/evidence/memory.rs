@@ -22,8 +22,14 @@ pub fn let_stand(now: &mut Witnesses, before: &Witnesses, binding: bool) {
         // Older Cluster API releases can go back from the hook stage to the drain.
         let binds = binding || before.standing;
         if binds && now.finding == Finding::Unknown && before.finding.objects() {
+            // What helps now is to get the witness back.
+            let mut next_step = std::mem::take(&mut now.next_step);
+            if next_step.is_empty() {
+                next_step.clone_from(&before.next_step);
+            }
             *now = Testimony {
                 standing: true,
+                next_step,
                 ..before.clone()
             };
         }

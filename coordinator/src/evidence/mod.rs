@@ -107,6 +107,9 @@ pub fn hear(sources: &Sources<'_>) -> (Witnesses, Vec<Volume>) {
             cloud: Testimony::default(),
         };
         volume.said.cloud = cloud::testimony(volume, disk, sources.cloud, &overall.cloud);
+        if volume.said.guest == overall.guest && has_left(volume, sources) {
+            before.guest = Testimony::default();
+        }
         if volume.said.guest.finding != Finding::Unknown {
             traces.identify(volume);
         }
@@ -126,6 +129,15 @@ pub fn hear(sources: &Sources<'_>) -> (Witnesses, Vec<Volume>) {
     }
     volumes.sort_by(|a, b| a.id.cmp(&b.id));
     (overall, volumes)
+}
+
+/// For a volume that the snapshot does not accuse: whether that is an answer, though some other
+/// disk keeps the guest unknown. It ends what the guest said before, and no more.
+fn has_left(volume: &Volume, sources: &Sources<'_>) -> bool {
+    sources.snapshot.is_ok_and(|snapshot| {
+        let whole = !sources.unanswered && !snapshot.truncated && snapshot.problems.is_empty();
+        whole && !(snapshot.unexplained_disks()).any(|disk| volume.devices.contains(&disk.name))
+    })
 }
 
 /// The pod that is surest to stay.

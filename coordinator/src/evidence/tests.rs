@@ -213,6 +213,20 @@ fn testimony_stands_through_silence_but_use_does_not_outlive_a_reboot() {
 }
 
 #[test]
+fn a_stray_filesystem_keeps_testimony_standing_only_if_it_may_be_the_volume() {
+    for (stray, expected) in [("sdb", Finding::InUse), ("sdc", Finding::Unknown)] {
+        let mut scene = scene();
+        scene.memory.binding = true;
+        scene.mount(UseState::InUse);
+        scene.hear();
+        scene.guest().volumes.clear();
+        let disk = scene.plug(UseState::InUse);
+        (disk.name, disk.filesystem) = (stray.into(), "ext4".into());
+        assert_eq!(guest_says(&mut scene), expected, "{stray}");
+    }
+}
+
+#[test]
 fn every_witness_means_the_same_in_tree_volume() {
     for (source, listed) in [
         (

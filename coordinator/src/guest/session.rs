@@ -11,7 +11,7 @@ use tonic::{Status, Streaming};
 use unmoor_proto::v1::{ReportRequest, ReportResponse, Snapshot};
 
 use super::{RECONNECT_WINDOW, Speaker};
-use crate::workload::Workload;
+use crate::{pace::Pace, workload::Workload};
 
 /// Three missed heartbeats. An HTTP/2 ping would not show that the scanner still runs.
 const MAX_SILENCE: Duration = Duration::from_secs(90);
@@ -88,7 +88,7 @@ impl Session {
     ) -> Result<(), Status> {
         let mut asked = self.asked.subscribe();
         let mut sent = 0;
-        let mut pace = Pace(Instant::now());
+        let mut pace = Pace::new(SNAPSHOTS_PER_SECOND, SNAPSHOT_BURST);
         let mut heard = Instant::now();
         let expires = heard + MAX_AGE.mul_f64(0.5 + fastrand::f64() / 2.0);
         loop {
@@ -112,7 +112,7 @@ impl Session {
             if answered > sent {
                 return Err(Status::invalid_argument("no such rescan was requested"));
             }
-            if answered <= self.latest.borrow().answered && !pace.allows(heard) {
+            if answered <= self.latest.borrow().answered && !pace.count(heard).is_zero() {
                 return Err(Status::resource_exhausted("too many snapshots"));
             }
             let snapshot = (report.snapshot)
@@ -127,16 +127,5 @@ impl Session {
                 workload.agents.announce(&self.speaker.node);
             }
         }
-    }
-}
-
-/// A leaky bucket, kept as the time at which it will be empty.
-struct Pace(Instant);
-
-impl Pace {
-    fn allows(&mut self, now: Instant) -> bool {
-        let gap = Duration::from_secs(1) / SNAPSHOTS_PER_SECOND;
-        self.0 = self.0.max(now) + gap;
-        self.0 <= now + gap * SNAPSHOT_BURST
     }
 }

@@ -239,16 +239,13 @@ impl Clocks {
         self.paused_since.get_or_insert(now);
     }
 
-    /// Moves every running clock on by the length of the pause that has just ended, if any.
+    /// Ends a pause, if any. The doubt clock starts afresh, and the others move on by its length.
     pub fn resume(&mut self, now: Time) {
         let Some(paused) = self.paused_since.take() else {
             return;
         };
-        for clock in [
-            &mut self.detach_wait_since,
-            &mut self.held_since,
-            &mut self.doubt_since,
-        ] {
+        self.doubt_since = None;
+        for clock in [&mut self.detach_wait_since, &mut self.held_since] {
             *clock = clock.map(|since| since + now.since(paused));
         }
     }

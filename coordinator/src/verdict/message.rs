@@ -170,6 +170,8 @@ fn label(volume: &Volume) -> String {
         format!("PVC {}", id.claim)
     } else if !id.persistent_volume.is_empty() {
         format!("PV {}", id.persistent_volume)
+    } else if id.handle.is_empty() {
+        "a volume whose name kubelet's files do not give".to_owned()
     } else {
         format!("volume {} of {}", id.handle, id.driver)
     };

@@ -115,13 +115,15 @@ pub fn verdict(evidence: &Evidence, policy: &Policy, mut clocks: Clocks, now: Ti
         .map(|volume| rows::judge_volume(volume, evidence, timed_out))
         .collect();
     let reason = (volumes.iter().map(|ruling| ruling.reason)).fold(machine.reason, Ord::min);
-    let effect = (volumes.iter().map(|ruling| ruling.effect)).fold(machine.effect, Ord::min);
+    let mut effect = (volumes.iter().map(|ruling| ruling.effect)).fold(machine.effect, Ord::min);
+    if rows::risk_is_unknown(evidence) {
+        effect = effect.min(Effect::Doubt);
+    }
 
     clocks.doubt_since = (effect == Effect::Doubt).then(|| clocks.doubt_since.unwrap_or(now));
     let doubt_ends = (clocks.doubt_since).map(|since| ends(since + policy.doubt_timeout));
     // A volume at risk cannot hold before anyone has named it, so "at once" waits for that too.
-    let blind =
-        evidence.node.is_some() && !evidence.cluster_deleting && !evidence.said.cloud_side_clear();
+    let blind = evidence.node.is_some() && evidence.said.kubernetes.finding == Finding::Unknown;
     let release_at = match effect {
         Effect::Hold => None,
         Effect::Doubt => doubt_ends,

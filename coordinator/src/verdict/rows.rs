@@ -63,10 +63,25 @@ fn detached(said: &Witnesses, evidence: &Evidence) -> bool {
 
 /// Row 2.
 fn at_risk(volume: &Volume, evidence: &Evidence) -> bool {
-    volume.dies_with_vm
-        && volume.last_seen_attached
+    volume.dies_with_vm && worth_protecting(volume, evidence)
+}
+
+fn worth_protecting(volume: &Volume, evidence: &Evidence) -> bool {
+    volume.last_seen_attached
         && evidence.vm != Vm::Gone
         && !(evidence.cluster_deleting && volume.disposable)
+}
+
+/// Row 2 might apply, and only the cloud witness, which is silent, could tell. One failed request
+/// must not be enough to destroy a volume, so nothing is released at once.
+pub fn risk_is_unknown(evidence: &Evidence) -> bool {
+    let unasked = |volume: &Volume| {
+        volume.said.cloud.finding == Finding::Unknown && worth_protecting(volume, evidence)
+    };
+    evidence.said.cloud.finding == Finding::Unknown
+        && evidence.vm != Vm::Gone
+        && (evidence.said.kubernetes.finding == Finding::Unknown
+            || evidence.volumes.iter().any(unasked))
 }
 
 /// Rows 3 and 4.

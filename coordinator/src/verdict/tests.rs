@@ -217,7 +217,7 @@ fn data_at_risk_outlasts_every_timeout_and_cause() {
 }
 
 #[test]
-fn the_doubt_clock_restarts_after_a_hold_and_stops_in_a_pause() {
+fn the_doubt_clock_restarts_after_a_hold_and_after_a_pause() {
     let (doubtful, busy) = (evidence([Unknown, Clear, NotAsked]), evidence(BUSY));
     let mut clocks = Clocks::default();
     let mut released = |evidence: &Evidence, minute, pause: bool| {
@@ -233,7 +233,8 @@ fn the_doubt_clock_restarts_after_a_hold_and_stops_in_a_pause() {
     assert!(!released(&doubtful, 2, false));
     assert!(!released(&doubtful, 3, true));
     assert!(!released(&doubtful, 60, false));
-    assert!(released(&doubtful, 61, false));
+    assert!(!released(&doubtful, 61, false));
+    assert!(released(&doubtful, 62, false));
 }
 
 #[test]
@@ -276,6 +277,19 @@ fn a_new_coordinator_lets_witnesses_reconnect_first() {
         let release_at = |minute| verdict(&evidence, &policy, first(&evidence).clocks, at(minute));
         assert!(!release_at(99).release && release_at(100).release);
     }
+}
+
+#[test]
+fn nothing_goes_at_once_while_only_a_silent_cloud_could_say_that_it_is_at_risk() {
+    let torn_down = |cloud, disposable| {
+        judged(&with([InUse, Attached, cloud], |e| {
+            e.cluster_deleting = true;
+            (e.volumes[0].last_seen_attached, e.volumes[0].disposable) = (true, disposable);
+        }))
+    };
+    assert_eq!(torn_down(Unknown, false), (ClusterDeleting, Doubt));
+    assert_eq!(torn_down(Unknown, true), (ClusterDeleting, Release));
+    assert_eq!(torn_down(Attached, false), (ClusterDeleting, Release));
 }
 
 #[test]

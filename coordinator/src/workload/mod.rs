@@ -36,6 +36,7 @@ use crate::{
 /// Polling needs no right to list Secrets. A failure has it reread at once.
 const SECRET_POLL: Duration = Duration::from_secs(30);
 const SECRET_RETRY: Duration = Duration::from_secs(2);
+
 const MAX_TOKEN_REVIEWS: usize = 16;
 
 #[derive(Clone)]
@@ -101,18 +102,23 @@ impl Workload {
 
     /// Waits until the first contact has succeeded or failed, so that a coordinator which has just
     /// started does not mistake its own ignorance for the cluster's silence.
-    pub async fn contacted(&self) {
-        let contact = async {
-            let mut link = self.link.subscribe();
-            drop(link.wait_for(|link| !matches!(link, Link::Starting)).await);
-            if self.api().is_ok() {
-                let agent_pods = self.tunnel.as_ref().map(|_| self.agent_pods.health());
-                for mut health in self.healths().into_iter().chain(agent_pods) {
-                    drop(health.wait_for(|health| *health != Health::Starting).await);
-                }
+    pub async fn contacted(&self, patience: Duration) {
+        let listed = async {
+            let agent_pods = self.tunnel.as_ref().map(|_| self.agent_pods.health());
+            for mut health in self.healths().into_iter().chain(agent_pods) {
+                drop(health.wait_for(|health| *health != Health::Starting).await);
             }
         };
-        self.closed.run_until_cancelled(contact).await;
+        let down = async {
+            let mut link = self.link.subscribe();
+            drop(link.wait_for(|link| matches!(link, Link::Down(_))).await);
+        };
+        tokio::select! {
+            () = listed => {}
+            () = down => {}
+            () = self.closed.cancelled() => {}
+            () = sleep(patience) => {}
+        }
     }
 
     /// Keeps a client built from the current kubeconfig Secret, and the mirrors running on it.

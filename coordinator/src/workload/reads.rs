@@ -11,7 +11,9 @@ use serde_json::json;
 
 use super::{
     Tenant, View, Workload,
-    objects::{AgentPod, Attachment, Node, OUT_OF_SERVICE_TAINT, Pod, SCHEDULABLE},
+    objects::{
+        AgentPod, Attachment, Node, OUT_OF_SERVICE_TAINT, PersistentVolume, Pod, SCHEDULABLE,
+    },
 };
 use crate::{
     capi::Machine,
@@ -129,6 +131,13 @@ impl Workload {
         let found = self.api()?.get(&kind, &Key::global(name)).await;
         let found = found.map_err(|error| self.failed(&error))?;
         Ok(found.and_then(|n| n.metadata.labels).unwrap_or_default())
+    }
+
+    /// Whether a live read shows that the PersistentVolume is to be kept after all.
+    pub async fn is_retained(&self, name: &str) -> bool {
+        let Ok(api) = self.api() else { return false };
+        let live = api.get(&PersistentVolume::kind(), &Key::global(name)).await;
+        (live.ok().flatten()).is_some_and(|pv| !PersistentVolume::from_object(&pv).disposable)
     }
 
     /// The running pods on a node that claim to be of the agent's DaemonSet.

@@ -1,0 +1,41 @@
+//! A rate limit that allows bursts.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A leaky bucket, kept as the time at which it will be empty.
+pub struct Pace {
+    gap: Duration,
+    burst: u32,
+    empty_at: Instant,
+}
+
+impl Pace {
+    pub fn new(per_second: u32, burst: u32) -> Self {
+        Self {
+            gap: Duration::from_secs(1) / per_second,
+            burst,
+            empty_at: Instant::now(),
+        }
+    }
+
+    /// Counts one event, and returns how much too early it is.
+    pub fn count(&mut self, now: Instant) -> Duration {
+        self.empty_at = self.empty_at.max(now) + self.gap;
+        self.empty_at - (now + self.gap * self.burst)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_is_free_and_the_rest_is_spaced() {
+        let (mut pace, now) = (Pace::new(2, 3), Instant::now());
+        let early: Vec<_> = (0..5).map(|_| pace.count(now).as_millis()).collect();
+        assert_eq!(early, [0, 0, 0, 500, 1000]);
+        assert!(pace.count(now + Duration::from_secs(2)).is_zero());
+    }
+}
