@@ -8,7 +8,7 @@ use unmoor_proto::v1;
 
 use super::{
     fleet::Seen,
-    screen::{DIM, GREEN, PLAIN, RED, YELLOW},
+    screen::{DIM, GREEN, PLAIN, RED, YELLOW, some_of},
 };
 use crate::{
     capi::Stage,
@@ -242,8 +242,9 @@ impl Account {
         let (status, node) = (&record.status, &record.spec.node);
         let drain = (!status.undrained_pods.is_empty()).then(|| {
             format!(
-                "In the workload cluster, run: \
-                 kubectl drain {node} --ignore-daemonsets --delete-emptydir-data"
+                "Still to be drained: {}. In the workload cluster, run: \
+                 kubectl drain {node} --ignore-daemonsets --delete-emptydir-data",
+                some_of(&status.undrained_pods)
             )
         });
         let volumes = (self.volumes.iter()).filter_map(|volume| {

@@ -11,15 +11,20 @@ use crate::{
 
 const MAX_REASON_CHARS: usize = 300;
 
-/// See why Unmoor holds a Machine, let one go, or take Unmoor's hooks off a fleet.
+/// See why Unmoor holds a Machine, let one go, or take its hooks off a fleet.
 #[derive(Parser)]
-#[command(name = "kubectl-unmoor", bin_name = "kubectl unmoor", version)]
+#[command(
+    name = "kubectl-unmoor",
+    bin_name = "kubectl unmoor",
+    version,
+    next_line_help = true
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
     pub connection: Connection,
-    /// How to print the result
+    /// The format
     #[arg(short, long, global = true, env = "UNMOOR_OUTPUT", value_name = "FORMAT", value_enum, default_value_t = Format::Text, hide_env = true)]
     pub output: Format,
 }
@@ -57,7 +62,7 @@ pub enum Format {
 pub enum Command {
     /// List deleting Machines: which are held, for how long and why
     Status(Status),
-    /// Show what each witness says of a Machine's volumes, even after it has gone
+    /// Show what each witness says of a Machine, even after it has gone
     Explain(Explain),
     /// List what is unprotected or broken; fail if anything is broken
     Check(Reach),
@@ -121,7 +126,7 @@ pub struct Disarm {
     /// Also remove the agent from each workload cluster
     #[arg(long, env = "UNMOOR_AGENTS", hide_env = true)]
     pub agents: bool,
-    /// The agent's ServiceAccount, by which its DaemonSet is known
+    /// The agent's account
     #[arg(long, env = "UNMOOR_AGENT_SERVICE_ACCOUNT", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-agent", value_parser = object, hide_env = true)]
     pub agent_service_account: Key,
     /// Say what would be done, and change nothing

@@ -64,16 +64,15 @@ fn render(account: &Account, flags: &str) -> Page {
         page.gap();
         volumes(&mut page, &account.volumes, overall);
     }
-    if !account.timeline.is_empty() {
-        page.heading("Timeline (UTC)");
-    }
     let mut last_day = String::new();
     for moment in &account.timeline {
         let at = moment.at.to_string();
         let (day, time) = at.trim_end_matches('Z').split_once('T').unwrap_or_default();
-        let shown = if day == last_day { "" } else { day };
-        page.item(&format!("  {shown:10} {time}  "), DIM, &moment.what);
-        day.clone_into(&mut last_day);
+        if day != last_day {
+            page.heading(&format!("Timeline, {day} UTC"));
+            day.clone_into(&mut last_day);
+        }
+        page.item(&format!("  {time:12}"), DIM, &moment.what);
     }
     if account.hooked && account.phase != Phase::Running {
         page.heading("Next step");
@@ -193,8 +192,8 @@ fn details(page: &mut Page, volume: &Volume, overall: &Witnesses) {
         let parts = [
             Some(volume.devices.join(" ")).filter(|devices| !devices.is_empty()),
             (volume.persistent_volume.as_ref()).map(|name| format!("PV {name}")),
-            (volume.driver.as_ref()).map(|driver| format!("driver {driver}")),
-            (volume.handle.as_ref()).map(|handle| format!("handle {handle}")),
+            (volume.handle.as_ref().zip(volume.driver.as_ref()))
+                .map(|(handle, driver)| format!("{handle} of {driver}")),
         ];
         let parts: Vec<String> = parts.into_iter().flatten().collect();
         note("Disk:", DIM, &parts.join(", "));

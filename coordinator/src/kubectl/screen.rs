@@ -96,7 +96,7 @@ impl Page {
         for (index, line) in textwrap::wrap(&text, options).iter().enumerate() {
             let _ = match index {
                 0 => writeln!(self.text, "{style}{label}{style:#}{line}"),
-                _ => writeln!(self.text, "{:indent$}{line}", ""),
+                _ => writeln!(self.text, "{}{line}", self.margin(indent, line)),
             };
         }
     }
@@ -104,7 +104,13 @@ impl Page {
     /// A command to paste, on one line.
     pub fn command(&mut self, indent: usize, command: &str) {
         let command = printable(command, MAX_CHARS);
-        let _ = writeln!(self.text, "{:indent$}{CYAN}{command}{CYAN:#}", "");
+        let margin = self.margin(indent, &command);
+        let _ = writeln!(self.text, "{margin}{CYAN}{command}{CYAN:#}");
+    }
+
+    /// A line that cannot be broken gives up as much of its indent as it must to fit.
+    fn margin(&self, indent: usize, line: &str) -> String {
+        " ".repeat(indent.min(self.width.saturating_sub(line.chars().count())))
     }
 
     pub fn row(&mut self, columns: &Columns, cells: &[Cell]) {
@@ -233,11 +239,10 @@ mod tests {
 
     #[test]
     fn prose_hangs_from_its_label_and_paths_stay_whole() {
-        let text =
-            written(|page| page.item("Guest: ", PLAIN, "mounted at /var/lib/some-long-path now"));
+        let text = written(|page| page.item("Guest: ", PLAIN, "mounted at /var/lib/long-path now"));
         assert_eq!(
             text,
-            "Guest: mounted at\n       /var/lib/some-long-path\n       now\n"
+            "Guest: mounted at\n  /var/lib/long-path\n       now\n"
         );
     }
 

@@ -11,7 +11,7 @@ use crate::{
         Error,
         cli::Format,
         fleet::{Seen, Share},
-        screen::{self, GREEN, Page, RED, YELLOW, count, some_of},
+        screen::{self, GREEN, PLAIN, Page, RED, YELLOW, count, some_of},
     },
 };
 
@@ -173,7 +173,7 @@ impl Report {
                 page.say(&format!("{cluster} has no agent."));
             }
             if let Some(why) = &visit.namespace_kept {
-                page.say(&format!("The agent's namespace stays in {cluster}: {why}."));
+                page.item("  ", PLAIN, &format!("Its namespace stays: {why}."));
             }
         }
         for warning in &self.warnings {
@@ -183,7 +183,8 @@ impl Report {
             page.item("error: ", RED.bold(), problem);
         }
         if self.verified && self.templates.is_empty() {
-            page.item("Verified: ", GREEN, &format!("no hook is left in {share}."));
+            let place = share.to_string().replace("all namespaces", "any namespace");
+            page.item("Verified: ", GREEN, &format!("no hook is left in {place}."));
         }
         page
     }
