@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long, env = "UNMOOR_MAX_UNAUTHENTICATED", value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
     pub max_unauthenticated: u32,
     /// Decide only while holding a Lease, so that several replicas can run
-    #[arg(long, env = "UNMOOR_LEADER_ELECT")]
+    #[arg(long, env = "UNMOOR_LEADER_ELECT", value_parser = clap::builder::BoolishValueParser::new())]
     pub leader_elect: bool,
     /// The Lease for --leader-elect. Coordinators that share a fleet each need their own
     #[arg(long, env = "UNMOOR_LEASE", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-coordinator", value_parser = key)]
@@ -69,7 +69,7 @@ pub enum LogFormat {
 #[derive(Args, Clone, Debug)]
 pub struct Settings {
     /// Release after this long if only leftovers or unknown witnesses stand in the way
-    #[arg(long, env = "UNMOOR_DOUBT_TIMEOUT", value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "UNMOOR_DOUBT_TIMEOUT", value_name = "DURATION", default_value = "2m", value_parser = positive)]
     pub doubt_timeout: Duration,
     /// Release after this long at the hook, unless data is at risk [default: never]
     #[arg(long, env = "UNMOOR_HOLD_TIMEOUT", value_name = "DURATION", value_parser = positive)]

@@ -47,8 +47,8 @@ pub enum Error {
         crd: &'static str,
         remedy: &'static str,
     },
-    #[error("management cluster: {0}")]
-    Management(k8s::Error),
+    #[error("management cluster at {1}: {0}")]
+    Management(k8s::Error, Arc<str>),
     #[error("a server stopped: {0}")]
     Server(String),
     #[error("lost the Lease to another replica, or could not renew it")]
@@ -71,6 +71,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<(), Er
     check_crds(&api, options.settings.namespace.as_deref()).await?;
     raise_file_limit();
 
+    let server = api.server.clone();
     let lease = (options.leader_elect).then(|| Lease::new(&api, options.lease.clone()));
     let (engine, inbox) = Engine::new(api, options.settings.clone(), shutdown.clone());
     let mut servers = JoinSet::new();
@@ -96,7 +97,9 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<(), Er
             return Ok(());
         };
         let acquired = lease.acquire(|leader| engine.stand_by_for(Some(leader)));
-        acquired.await.map_err(Error::Management)?;
+        acquired
+            .await
+            .map_err(|error| Error::Management(error, server))?;
         engine.stand_by_for(None);
         tracing::info!("took the Lease");
         tokio::select! {
@@ -151,7 +154,7 @@ async fn check_crds(api: &Api, namespace: Option<&str>) -> Result<(), Error> {
         let one = ListParams::default().limit(1);
         match api.list(&kind, namespace.unwrap_or(""), &one).await {
             Err(error) if error.code == 404 => return Err(Error::MissingCrd { crd, remedy }),
-            listed => drop(listed.map_err(Error::Management)?),
+            listed => drop(listed.map_err(|error| Error::Management(error, api.server.clone()))?),
         }
     }
     Ok(())

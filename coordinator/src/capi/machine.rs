@@ -13,6 +13,9 @@ use crate::{
     time::Time,
 };
 
+const VOLUME_WAIT: &str = "Cluster API's own volume wait is running";
+const EXCLUDE_WAIT: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
+
 /// How far Cluster API has come with the deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Stage {
@@ -86,6 +89,17 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// What Cluster API is doing, for when nothing but Kubernetes' own records keeps it waiting.
+    pub fn progress_with_way_out(&self) -> String {
+        if self.progress != VOLUME_WAIT {
+            return self.progress.clone();
+        }
+        format!(
+            "{VOLUME_WAIT}; if the disks are really detached, the annotation {EXCLUDE_WAIT} skips \
+             it, and Unmoor then holds only for data at risk"
+        )
+    }
+
     pub fn cluster_index(cluster: &Key) -> String {
         cluster.to_string()
     }
@@ -153,7 +167,7 @@ impl Mirrored for Machine {
                 timeout: seconds("/spec/deletion/nodeDrainTimeoutSeconds"),
                 finished: (!drained.is_null()).then(|| drained.text("/status") == "True"),
             },
-            wait_excluded: has("machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"),
+            wait_excluded: has(EXCLUDE_WAIT),
             detach_timeout: seconds("/spec/deletion/nodeVolumeDetachTimeoutSeconds"),
             detach_wait_since: data.time("/status/deletion/waitForNodeVolumeDetachStartTime"),
             condition: (!ours.is_null()).then(|| Condition {
@@ -190,11 +204,7 @@ fn stage(deleting: bool, condition: &Value) -> (Stage, String) {
             Stage::Draining,
             "Cluster API is draining the Node; its Deleting condition names the pods",
         ),
-        "WaitingForVolumeDetach" => (
-            Stage::Draining,
-            "Cluster API's own volume wait is running, which the annotation \
-             machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach would skip",
-        ),
+        "WaitingForVolumeDetach" => (Stage::Draining, VOLUME_WAIT),
         "InternalError" => (Stage::Draining, "Cluster API reports an internal error"),
         _ => (Stage::Draining, "Cluster API is starting the deletion"),
     };

@@ -39,8 +39,19 @@ impl DepartureStatus {
             .count();
         self.remaining_volumes = u32::try_from(remaining).unwrap_or(u32::MAX);
 
-        let headline = self.message.lines().next().unwrap_or_default();
-        self.note(format!("{}: {headline}", verdict.reason), now);
+        // Events last an hour, so at the hook the timeline also keeps the first culprit.
+        let mut lines = self.message.lines();
+        let headline = lines.next().unwrap_or_default();
+        let culprit = lines
+            .next()
+            .and_then(|line| line.strip_prefix('*'))
+            .filter(|_| evidence.at_hook);
+        let what = format!(
+            "{}: {headline}{}",
+            verdict.reason,
+            culprit.unwrap_or_default()
+        );
+        self.note(what, now);
         if !verdict.release {
             self.outcome = None;
             if self.phase == Phase::Observed {

@@ -66,7 +66,8 @@ impl Engine {
         }
         let bypassed = hooked
             && inquiry.infrastructure != Infrastructure::Present
-            && status.remaining_volumes > 0;
+            && (status.remaining_volumes > 0 || record.status.phase == Phase::Held)
+            && verdict.reason != Reason::Detached;
         if bypassed {
             self.warn_of_bypass(machine, &mut status, now).await;
         }

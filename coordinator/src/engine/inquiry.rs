@@ -100,6 +100,9 @@ impl Engine {
         }
         (evidence.said, evidence.volumes) = hearing.hear();
 
+        if only_kubernetes_objects(evidence) {
+            evidence.progress = machine.progress_with_way_out();
+        }
         if evidence.cluster_deleting {
             let _ = timeout(reads, confirm_disposable(workload, &mut evidence.volumes)).await;
         }
@@ -161,6 +164,12 @@ fn memory(record: &DepartureStatus) -> Memory {
         binding: record.clocks.held_since.is_some(),
         boot_id: record.boot_id.clone(),
     }
+}
+
+fn only_kubernetes_objects(evidence: &Evidence) -> bool {
+    let all = || evidence.volumes.iter().map(|volume| &volume.said);
+    all().any(|said| said.kubernetes.finding.objects())
+        && all().all(|said| said.guest.finding == Finding::Clear && !said.cloud.finding.objects())
 }
 
 /// A last-minute change to Retain is how operators save a volume from a Cluster's deletion, so a

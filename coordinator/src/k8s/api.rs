@@ -116,6 +116,8 @@ fn root_cause(mut error: &dyn std::error::Error) -> String {
 /// A client for one API server.
 #[derive(Clone)]
 pub struct Api {
+    /// The host and port of the API server.
+    pub server: Arc<str>,
     client: kube::Client,
     permits: Arc<Semaphore>,
     discovered: Arc<Mutex<HashMap<(String, String), Kind>>>,
@@ -125,8 +127,11 @@ impl Api {
     pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
         // The client's own retries can land a write minutes after it was decided.
         config.default_retry = false;
+        let authority = config.cluster_url.authority().map_or("", |a| a.as_str());
+        let server = authority.rsplit('@').next().unwrap_or_default().to_owned();
         config.connect_timeout = Some(Duration::from_secs(5));
         Ok(Self {
+            server: server.into(),
             client: config.try_into()?,
             permits: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
             discovered: Arc::default(),

@@ -32,7 +32,8 @@ pub async fn post(
         "type": if event.warning { "Warning" } else { "Normal" },
         "action": event.action,
         "reason": event.reason,
-        "note": cut(event.note),
+        // `kubectl get events` shows only a note's first line.
+    "note": cut(&event.note.replace('\n', " ")),
         "eventTime": Time::now().with_micros(),
         "reportingController": format!("unmoor.dev/{MANAGER}"),
         "reportingInstance": MANAGER,

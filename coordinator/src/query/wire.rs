@@ -12,6 +12,8 @@ use crate::{
 /// A Machine as its Departure has it.
 pub fn departing(record: &Stored) -> v1::Machine {
     let (spec, status) = (&record.spec, &record.status);
+    let mut gravest_first: Vec<_> = status.volumes.iter().collect();
+    gravest_first.sort_by_key(|judged| judged.reason);
     let phase = match status.phase {
         Phase::Draining => v1::Phase::Draining,
         Phase::Held => v1::Phase::Held,
@@ -30,7 +32,8 @@ pub fn departing(record: &Stored) -> v1::Machine {
             reason: reason.to_string(),
             message: status.message.clone(),
         }),
-        volumes: (status.volumes.iter())
+        volumes: gravest_first
+            .iter()
             .map(|judged| volume(&judged.volume, Some(judged.reason)))
             .collect(),
         held_since: status.clocks.held_since.map(timestamp),

@@ -42,7 +42,7 @@ const MAX_TOKEN_REVIEWS: usize = 16;
 #[derive(Clone)]
 enum Link {
     Starting,
-    Up { api: Api, reviews: Api },
+    Up { api: Api, reviews: Box<Api> },
     Down(String),
 }
 
@@ -76,7 +76,7 @@ impl Workload {
     fn clients(&self) -> Result<(Api, Api), String> {
         match self.link.borrow().clone() {
             Link::Starting => Err("still connecting to the workload cluster".into()),
-            Link::Up { api, reviews } => Ok((api, reviews)),
+            Link::Up { api, reviews } => Ok((api, *reviews)),
             Link::Down(cause) => Err(cause),
         }
     }
@@ -143,7 +143,7 @@ impl Workload {
                     let mirrors = self.clone().mirror(api.clone(), resync, waker.clone());
                     let task = tokio::spawn(mirrors.in_current_span());
                     running = Some((bytes, AbortOnDropHandle::new(task)));
-                    let reviews = api.with_own_queue(MAX_TOKEN_REVIEWS);
+                    let reviews = Box::new(api.with_own_queue(MAX_TOKEN_REVIEWS));
                     self.link.send_replace(Link::Up { api, reviews });
                     waker.wake(Wake::Cluster(self.cluster.clone()));
                 }
