@@ -6,6 +6,7 @@ use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use unmoor_tests::{
+    faults::Proxied,
     kubernetes::{
         api::text,
         kinds::{DEPARTURE, EVENT, MACHINE},
@@ -133,29 +134,22 @@ fn logs_are_json_and_no_secret_reaches_them_or_the_api() -> Result<()> {
 
 #[test]
 fn nothing_is_written_while_nothing_changes() -> Result<()> {
-    let world = worlds::with_flags("quiet", &[PATIENT[0], ("--resync-interval", "2s")])?;
+    let world = World::new("quiet")?;
+    let proxied = Proxied::start(&world, 0, &[PATIENT[0], ("--resync-interval", "2s")])?;
     let (held, used) = Scene::held(&world, "held")?;
     let doubted = Scene::new(&world, "doubted")?;
     doubted.shows(&[doubted.volume()?.idle()])?;
     doubted.delete()?;
     doubted.expect_held("False/Leftovers")?;
 
-    let written = || -> Result<Vec<Value>> {
-        let api = &world.management.api;
-        let mut found = api.list(DEPARTURE, &world.namespace)?;
-        for scene in [&held, &doubted] {
-            let mut ours = scene.events()?;
-            ours.retain(|event| text(&event["reportingController"]).contains("unmoor"));
-            found.extend(ours);
-            found.push(scene.object.get()?["metadata"]["resourceVersion"].take());
-        }
-        Ok(found)
-    };
-    let before = written()?;
-    // Longer than the coordinator goes without a pass, and with every reason to make one.
+    // The proxy also catches a write that would change nothing.
+    proxied.faults.crash_after_write(1);
     held.shows(&[used.leaked()])?;
-    held.node().object.nudge()?;
+    held.object.nudge()?;
+    // Longer than the coordinator goes without a pass.
     held.stays_hooked_for(Duration::from_secs(7))?;
-    assert_eq!(written()?, before);
-    Ok(())
+    assert_eq!(proxied.faults.crashed_on(), None);
+
+    held.shows(&[used.idle()])?;
+    world.wait_until("a write", || Ok(proxied.faults.crashed_on().is_some()))
 }
