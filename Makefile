@@ -72,8 +72,9 @@ package:
 suites: SELECTED := $(addprefix --test=,$(or $(SUITE),$(SUITES)))
 suites: tools
 	$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite "$(SUITE)"; the suites are: $(SUITES)))
-	$(if $(filter guest vm,$(or $(SUITE),$(SUITES))),tests/scripts/debian >/dev/null)
 	$(if $(filter cloud,$(or $(SUITE),$(SUITES))),tests/tools vcsim moto >/dev/null)
+	$(if $(filter guest install vm,$(or $(SUITE),$(SUITES))),tests/scripts/debian >/dev/null)
+	$(if $(filter install,$(or $(SUITE),$(SUITES))),tests/tools csi helm kube-scheduler kubelet >/dev/null)
 	cargo build $(CARGO) --bins --examples $(SELECTED)
 	cargo test $(CARGO) $(SELECTED) --no-fail-fast \
 		--config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/as-root"]' \

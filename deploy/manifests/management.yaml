@@ -295,6 +295,23 @@ spec:
                 - heldSeconds
                 - kind
                 type: object
+              override:
+                description: Who removed the hook with `kubectl unmoor release`, and
+                  why.
+                nullable: true
+                properties:
+                  at:
+                    format: date-time
+                    type: string
+                  by:
+                    type: string
+                  reason:
+                    type: string
+                required:
+                - at
+                - by
+                - reason
+                type: object
               phase:
                 default: Draining
                 enum:
@@ -898,7 +915,7 @@ spec:
               drop: [ALL]
           resources:
             requests:
-              cpu: 20m
+              cpu: 100m
               memory: 64Mi
           terminationMessagePolicy: FallbackToLogsOnError
           args:

@@ -88,7 +88,7 @@ monitoring:
 replicas: 2
 resources:
   requests:
-    cpu: 20m
+    cpu: 100m
     memory: 64Mi
 podSecurityContext:
   runAsNonRoot: true

@@ -19,6 +19,11 @@ pub struct ServingCertificate {
 impl ServingCertificate {
     /// Writes `tls.crt` and `tls.key` into `dir`.
     pub fn create(dir: &Path) -> Result<Self> {
+        Self::with_names(dir, &[])
+    }
+
+    /// Like [`Self::create`], and valid for more names or addresses.
+    pub fn with_names(dir: &Path, more: &[&str]) -> Result<Self> {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority
@@ -26,7 +31,8 @@ impl ServingCertificate {
             .push(DnType::CommonName, "rig CA");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
-        let names = ["127.0.0.1".to_owned(), "localhost".to_owned()];
+        let names = ["127.0.0.1", "localhost"].iter().chain(more);
+        let names: Vec<_> = names.map(ToString::to_string).collect();
         let cert = CertificateParams::new(names)?.signed_by(&key, &authority)?;
         let files = Self {
             ca: authority.pem(),

@@ -13,14 +13,23 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Polls until `probe` yields a value. An error ends the wait at once.
-pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    wait_within(DEADLINE, what, probe)
+}
+
+/// Like [`wait_for`], for what is slower than [`DEADLINE`] allows.
+pub fn wait_within<T>(
+    deadline: Duration,
+    what: &str,
+    mut probe: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let start = Instant::now();
     let mut pause = FIRST_PAUSE;
     loop {
         if let Some(value) = probe().with_context(|| format!("waiting for {what}"))? {
             return Ok(value);
         }
-        ensure!(start.elapsed() < DEADLINE, "timed out waiting for {what}");
+        ensure!(start.elapsed() < deadline, "timed out waiting for {what}");
         thread::sleep(pause);
         pause = LONGEST_PAUSE.min(pause * 2);
     }

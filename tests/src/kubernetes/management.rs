@@ -39,17 +39,22 @@ impl Management {
     }
 
     fn start() -> Result<Self> {
+        let management = Self::on(ControlPlane::start("management")?)?;
+        management.plane.api.install_crds(&unmoor_crds()?)?;
+        Ok(management)
+    }
+
+    /// Puts Cluster API, but nothing of Unmoor's, on a control plane. One for each process.
+    pub fn on(plane: ControlPlane) -> Result<Self> {
         let dir = scratch::directory("cluster-api")?;
         let mut controller = match env::var_os("UNMOOR_RIG_CAPI") {
             Some(binary) => stock_controller(binary.as_ref(), &dir)?,
             None => command(tool("capi")?),
         };
-        let plane = ControlPlane::start("management")?;
         install_cluster_api_crds(&plane.api)?;
         plane.api.install_crds(&infra_machine_crd())?;
         controller.arg("--kubeconfig").arg(&plane.kubeconfig_file);
         let controller = Process::start(controller, &dir.join("controller.log"))?;
-        plane.api.install_crds(&unmoor_crds()?)?;
         Ok(Self { plane, controller })
     }
 

@@ -8,4 +8,4 @@ mod server;
 
 pub use api::{Api, Object};
 pub use management::{Management, install_cluster_api_crds, spare_workload_cluster};
-pub use server::ControlPlane;
+pub use server::{ControlPlane, RealPods};

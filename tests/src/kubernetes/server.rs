@@ -33,12 +33,31 @@ pub struct ControlPlane {
     processes: Vec<Process>,
 }
 
+/// What a control plane needs in order to run real pods.
+pub struct RealPods<'a> {
+    pub address: SocketAddr,
+    /// What pods call the API server.
+    pub names: &'a [&'a str],
+}
+
+const WORKLOAD_CONTROLLERS: &str = "daemonset,deployment,garbagecollector,job,replicaset,\
+    root-ca-cert-publisher,serviceaccount";
+
 impl ControlPlane {
     /// Starts one. That costs several CPU-seconds, so most tests use the shared ones.
     pub fn start(name: &str) -> Result<Self> {
+        let plane = Self::start_bare(name, None)?;
+        credentials::install(&plane.api)?;
+        Ok(plane)
+    }
+
+    /// Starts one with nothing of Unmoor's in it.
+    pub fn start_bare(name: &str, pods: Option<&RealPods>) -> Result<Self> {
         let dir = scratch::directory(name)?;
-        let (etcd_address, address) = (free_address()?, free_address()?);
-        let certificate = ServingCertificate::create(&dir)?;
+        let etcd_address = free_address()?;
+        let address = pods.map_or_else(free_address, |pods| Ok(pods.address))?;
+        let names = pods.map(|pods| pods.names).unwrap_or_default();
+        let certificate = ServingCertificate::with_names(&dir, names)?;
         let token = random_hex(32);
         let kubeconfig = kubeconfig(address, &certificate.ca, &token);
         let kubeconfig_file = dir.join("kubeconfig");
@@ -49,14 +68,13 @@ impl ControlPlane {
         )?;
 
         let etcd = start_etcd(&dir, etcd_address)?;
-        let apiserver = start_apiserver(&dir, address, etcd_address)?;
+        let apiserver = start_apiserver(&dir, address, etcd_address, pods.is_some())?;
         let api = Api::connect(&kubeconfig)?;
         apiserver.wait_ready("kube-apiserver", || api.serves("/readyz"))?;
-        let controllers = start_controller_manager(&dir)?;
+        let controllers = start_controller_manager(&dir, pods.is_some())?;
 
         let driver = json!({ "spec": { "attachRequired": true } });
         api.object(CSI_DRIVER, "", DRIVER).create(driver)?;
-        credentials::install(&api)?;
         Ok(Self {
             api,
             kubeconfig,
@@ -92,7 +110,12 @@ fn start_etcd(dir: &Path, address: SocketAddr) -> Result<Process> {
     Ok(etcd)
 }
 
-fn start_apiserver(dir: &Path, address: SocketAddr, etcd: SocketAddr) -> Result<Process> {
+fn start_apiserver(
+    dir: &Path,
+    address: SocketAddr,
+    etcd: SocketAddr,
+    real_pods: bool,
+) -> Result<Process> {
     let signing_key = KeyPair::generate()?;
     fs::write(dir.join("sa.key"), signing_key.serialize_pem())?;
     fs::write(dir.join("sa.pub"), signing_key.public_key_pem())?;
@@ -113,12 +136,17 @@ fn start_apiserver(dir: &Path, address: SocketAddr, etcd: SocketAddr) -> Result<
         "--service-account-key-file=sa.pub",
         "--service-account-signing-key-file=sa.key",
         // Each of these counts on a controller that does not run here.
-        "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition",
+        "--disable-admission-plugins=StorageObjectInUseProtection,TaintNodesByCondition",
     ]);
+    apiserver.arg(if real_pods {
+        "--kubelet-preferred-address-types=Hostname"
+    } else {
+        "--disable-admission-plugins=ServiceAccount"
+    });
     Process::start(apiserver, &dir.join("kube-apiserver.log"))
 }
 
-fn start_controller_manager(dir: &Path) -> Result<Process> {
+fn start_controller_manager(dir: &Path, real_pods: bool) -> Result<Process> {
     let mut manager = command(tool("kube-controller-manager")?);
     manager.current_dir(dir).args([
         "--kubeconfig=kubeconfig",
@@ -130,6 +158,9 @@ fn start_controller_manager(dir: &Path) -> Result<Process> {
         // It would make the default directory, under /usr.
         "--flex-volume-plugin-dir=flex",
     ]);
+    if real_pods {
+        manager.arg(format!("--controllers={WORKLOAD_CONTROLLERS}"));
+    }
     Process::start(manager, &dir.join("kube-controller-manager.log"))
 }
 

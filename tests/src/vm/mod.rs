@@ -1,5 +1,5 @@
 //! A real kernel in QEMU, for the storage that loop devices cannot imitate. It is always emulated,
-//! so it runs the same with and without KVM, and it has no network device.
+//! so it runs the same with and without KVM, and it has no network device unless given one.
 
 mod qmp;
 mod shell;
@@ -59,6 +59,11 @@ pub struct Vm {
 
 impl Vm {
     pub fn boot() -> Result<Self> {
+        Self::boot_with("", "")
+    }
+
+    /// Boots with more options for QEMU, which override the usual ones, and for the kernel.
+    pub fn boot_with(qemu_options: &str, kernel_options: &str) -> Result<Self> {
         let (debian, directory) = (
             debian()?,
             scratch::directory(&format!("vm-{}", random_hex(8)))?,
@@ -77,9 +82,8 @@ impl Vm {
         // Without RDRAND, programs that want random numbers wait for entropy.
         qemu.args(["-cpu", "qemu64,+rdrand"]);
         qemu.args(["-uuid", SYSTEM_UUID, "-append"]);
-        qemu.arg(
-            "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests no_timer_check",
-        );
+        qemu.arg(format!("console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests no_timer_check {kernel_options}"));
+        qemu.args(qemu_options.split_whitespace());
         qemu.arg("-kernel").arg(debian.join("vmlinuz"));
         for firmware in ["qemu", "seabios"] {
             qemu.arg("-L")

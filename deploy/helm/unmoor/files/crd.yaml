@@ -146,6 +146,22 @@ spec:
                 - heldSeconds
                 - kind
                 type: object
+              override:
+                description: Who removed the hook with `kubectl unmoor release`, and why.
+                nullable: true
+                properties:
+                  at:
+                    format: date-time
+                    type: string
+                  by:
+                    type: string
+                  reason:
+                    type: string
+                required:
+                - at
+                - by
+                - reason
+                type: object
               phase:
                 default: Draining
                 enum:

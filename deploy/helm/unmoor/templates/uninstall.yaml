@@ -71,3 +71,8 @@ spec:
             {{- with .Values.watchFilter }}
             - --watch-filter={{ . }}
             {{- end }}
+---
+{{- /* The coordinator makes its own Lease. Helm deletes that to make way for this, and then this. */}}
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+{{ include "unmoor.metadata" (dict "root" . "annotations" (merge (dict "helm.sh/hook" "post-delete") $hook)) }}

@@ -36,7 +36,8 @@ dial:
   # PEM certificates that may sign the coordinator's.
   ca: ""
 
-# A directory of the node that outlasts the pod, for the journal.
+# A directory of the node, for the journal. Its name must have `unmoor` in it: mounting one that
+# is above kubelet's would pin volumes.
 stateDir: /run/unmoor
 # Kernel names of disks that are the node's own, such as "sdb*".
 hostDevices: []

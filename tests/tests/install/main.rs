@@ -1,0 +1,48 @@
+//! What is in `deploy/`: the charts, the images and the monitoring, and a release's whole life under
+//! a real kubelet. Needs root.
+
+mod charts;
+mod dial;
+mod docs;
+mod helm;
+mod images;
+mod lifecycle;
+mod monitoring;
+mod node;
+mod site;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+
+/// A path from the top of the repository.
+fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn read(path: &str) -> Result<String> {
+    fs::read_to_string(source(path)).with_context(|| format!("reading {path}"))
+}
+
+/// What a command printed. If it fails, so does this, with all its output.
+fn run(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("{command:?}"))?;
+    let [printed, complaint] = [output.stdout, output.stderr].map(String::from_utf8);
+    let (printed, complaint) = (printed?, complaint?);
+    ensure!(
+        output.status.success(),
+        "{complaint}{printed}from {:?}",
+        command.get_args().collect::<Vec<_>>()
+    );
+    Ok(printed)
+}
+
+/// The words of a text that start like this, where `inner` may stand between letters and digits.
+fn words<'a>(text: &'a str, start: &'a str, inner: &'a str) -> impl Iterator<Item = &'a str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && !inner.contains(c))
+        .filter(move |word| word.len() > start.len() && word.starts_with(start))
+}
