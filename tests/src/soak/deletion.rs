@@ -139,6 +139,10 @@ impl<'a> Deletion<'a> {
                 let calm = calm.get_or_insert_with(|| self.soak.weather.calm());
                 if calm.lasted() > patience {
                     let step = step(&machine);
+                    ensure!(
+                        step != "NotDeleting",
+                        "Cluster API never began the deletion"
+                    );
                     self.finding.wedged = Some(format!("at {step} as {verdict:?} with {truth:?}"));
                     return Ok(());
                 }
