@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use procfs::process::Process;
 use rustix::{
     fs::{AtFlags, CWD, FileType, Statx, StatxFlags},
     io::Errno,
@@ -46,12 +47,23 @@ impl Roots {
 
 /// The read that a thread is busy with, so that another thread can tell that it hangs.
 #[derive(Clone, Default)]
-pub struct Progress(Arc<Mutex<(Option<Instant>, PathBuf)>>);
+pub struct Progress(Arc<Mutex<(Option<Began>, PathBuf)>>);
+
+/// When a read began, and on which thread.
+type Began = (Instant, i32);
+
+thread_local! { static THREAD_ID: i32 = nix::unistd::gettid().as_raw(); }
+
+/// Whether one of this process's threads waits for nothing but a processor.
+fn is_runnable(thread: i32) -> bool {
+    let stat = Process::myself().and_then(|process| process.task_from_tid(thread)?.stat());
+    stat.is_ok_and(|stat| stat.state == 'R')
+}
 
 impl Progress {
     pub fn begin(&self, path: &Path) {
         let mut current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        current.0 = Some(Instant::now());
+        current.0 = Some((Instant::now(), THREAD_ID.with(|id| *id)));
         path.clone_into(&mut current.1);
     }
 
@@ -59,10 +71,13 @@ impl Progress {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).0 = None;
     }
 
-    /// Names the current read if it began more than `limit` ago.
+    /// Names the current read if it began more than `limit` ago and is blocked. On an overloaded node
+    /// a read can take that long without hanging.
     pub fn hang(&self, limit: Duration) -> Option<String> {
         let current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        (current.0?.elapsed() >= limit).then(|| format!("reading {} hangs", text(&current.1)))
+        let (began, thread) = current.0?;
+        (began.elapsed() >= limit && !is_runnable(thread))
+            .then(|| format!("reading {} hangs", text(&current.1)))
     }
 }
 

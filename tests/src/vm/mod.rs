@@ -31,7 +31,7 @@ use crate::{
 /// The VM's DMI product UUID.
 pub const SYSTEM_UUID: &str = "4c0ffee0-1111-4222-8333-444455556666";
 /// Only a failing test waits this long for the VM to answer.
-const PATIENCE: Duration = Duration::from_mins(4);
+const PATIENCE: Duration = Duration::from_mins(10);
 
 /// How a disk is attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
