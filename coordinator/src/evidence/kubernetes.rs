@@ -26,7 +26,11 @@ pub struct Claims<'a> {
 }
 
 /// Enters every volume that Kubernetes ties to the node. The result is keyed by ledger index.
-pub fn enter<'a>(ledger: &mut Ledger<'_>, view: &'a View) -> BTreeMap<usize, Claims<'a>> {
+pub fn enter<'a>(
+    ledger: &mut Ledger<'_>,
+    view: &'a View,
+    vm_stopped: bool,
+) -> BTreeMap<usize, Claims<'a>> {
     let mut claims: BTreeMap<usize, Claims<'_>> = BTreeMap::new();
     for attachment in &view.attachments {
         let id = &attachment.source;
@@ -43,9 +47,15 @@ pub fn enter<'a>(ledger: &mut Ledger<'_>, view: &'a View) -> BTreeMap<usize, Cla
         entry.attachments.push(attachment);
     }
     if let Some(node) = view.own_node() {
+        // Only kubelet clears volumesInUse, so on a stopped VM that list never changes again.
+        let in_use = if vm_stopped {
+            &[][..]
+        } else {
+            &node.volumes_in_use
+        };
         for (field, list) in [
-            ("volumesAttached", &node.volumes_attached),
-            ("volumesInUse", &node.volumes_in_use),
+            ("volumesAttached", &node.volumes_attached[..]),
+            ("volumesInUse", in_use),
         ] {
             for (driver, handle) in list {
                 if let Some(index) = ledger.entry(driver, handle, "") {

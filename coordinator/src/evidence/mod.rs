@@ -46,7 +46,8 @@ pub struct Sources<'a> {
 pub fn hear(sources: &Sources<'_>) -> (Witnesses, Vec<Volume>) {
     let Sources { view, memory, .. } = *sources;
     let mut ledger = Ledger::new(sources.catalog, &memory.volumes);
-    let mut claims = kubernetes::enter(&mut ledger, view);
+    let vm_stopped = sources.cloud.power() != Power::On;
+    let mut claims = kubernetes::enter(&mut ledger, view, vm_stopped);
     // Serials from the cloud find disks in the guest, and volumes from the guest find cloud disks.
     if let Ok(snapshot) = sources.snapshot {
         guest::enter_mounted(&mut ledger, snapshot);
@@ -76,7 +77,7 @@ pub fn hear(sources: &Sources<'_>) -> (Witnesses, Vec<Volume>) {
         },
         cloud: cloud::overall(sources.cloud),
     };
-    let rebooted = sources.cloud.power() != Power::On
+    let rebooted = vm_stopped
         || view.own_node().is_some_and(|node| {
             !memory.boot_id.is_empty() && !node.boot_id.is_empty() && node.boot_id != memory.boot_id
         });
