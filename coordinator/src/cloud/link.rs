@@ -147,6 +147,10 @@ impl Link {
         }
     }
 
+    pub fn knows(&self, scheme: &str) -> bool {
+        platforms::BUILT_IN.contains(&scheme) || self.witnesses.plugins.contains_key(scheme)
+    }
+
     /// `None` if the Cluster has no cloud witness for this scheme. An empty scheme is guessed from
     /// the credentials.
     pub async fn line(

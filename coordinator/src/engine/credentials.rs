@@ -24,7 +24,11 @@ impl Engine {
         let mut checked: Option<(u64, Instant)> = None;
         while let Some(cluster) = self.clusters.get(&key) {
             let machines = self.machines.indexed(&Machine::cluster_index(&key));
-            let scheme = machines.iter().find_map(|m| cloud::scheme(&m.provider_id));
+            // In a Cluster that spans platforms, the credentials are for the one with a witness.
+            let scheme = (machines
+                .iter()
+                .filter_map(|m| cloud::scheme(&m.provider_id)))
+            .min_by_key(|scheme| (!link.knows(scheme), *scheme));
             let before = link.health.locked().clone();
             let health = match link.line(&cluster, scheme.unwrap_or("")).await {
                 None => Testimony::new(Finding::NotAsked, ""),

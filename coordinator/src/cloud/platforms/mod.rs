@@ -26,6 +26,8 @@ pub use plugin::{check_url as check_plugin_url, open as plugin};
 use self::secret::Secret;
 use super::witness::{Credentials, Unknown, Witness};
 
+pub const BUILT_IN: [&str; 4] = ["vsphere", "aws", "openstack", "elf"];
+
 /// Makes a witness, with no I/O. `namespace` is the Secret's.
 pub fn open(
     scheme: &str,
