@@ -11,13 +11,15 @@ use crate::{
     departure::{DepartureStatus, Ending, Phase, Stored},
     k8s::{self, events::Event},
     time::Time,
-    verdict::{Clocks, Effect, Evidence, Policy, Reason, Verdict, verdict},
+    verdict::{Clocks, Effect, Evidence, Finding, Policy, Reason, Verdict, verdict},
 };
 
 /// Pods, the InfraMachine and whatever a watch has lost wake nothing, so a timer does.
 const RECHECK: Duration = Duration::from_secs(5);
 /// A Cluster that is being deleted may never answer again, so it gets only a few tries.
 const TEARDOWN_GRACE: Duration = Duration::from_secs(10);
+/// How long a workload API server may fail before that counts as its answer.
+const HICCUP: Duration = Duration::from_secs(10);
 const INFRASTRUCTURE_DELETED: &str = "The infrastructure is being deleted despite Unmoor's hook.";
 
 impl Engine {
@@ -52,10 +54,11 @@ impl Engine {
             None => machine.clone(),
         };
         let (evidence, now) = (&inquiry.evidence, Time::now());
+        let clocks = clocks(&status, machine, evidence, now);
         let verdict = verdict(
             evidence,
-            &self.policy(machine, evidence),
-            clocks(&status, machine),
+            &self.policy(machine, evidence, &clocks),
+            clocks,
             now,
         );
         self.metrics.count_silences(&evidence.said);
@@ -143,17 +146,20 @@ impl Engine {
         self.try_to_post(machine, &event).await
     }
 
-    fn policy(&self, machine: &Machine, evidence: &Evidence) -> Policy {
+    fn policy(&self, machine: &Machine, evidence: &Evidence, clocks: &Clocks) -> Policy {
         let mut grace = self.settings.reconnect_grace();
+        // A clock that ran out on good evidence is not cashed in on one failed read.
+        let hiccup = HICCUP.min(self.settings.doubt_timeout);
+        let mut hiccup_ends = clocks.silent_since.map(|since| since + hiccup);
         if evidence.cluster_deleting {
-            grace = grace.min(TEARDOWN_GRACE);
+            (grace, hiccup_ends) = (grace.min(TEARDOWN_GRACE), None);
         }
         let active_since = self.active_since.get().copied().unwrap_or_else(Time::now);
         Policy {
             doubt_timeout: self.settings.doubt_timeout,
             hold_timeout: self.settings.hold_timeout,
             detach_timeout: machine.detach_timeout,
-            settled_at: active_since + grace,
+            settled_at: (active_since + grace).max(hiccup_ends.unwrap_or_default()),
         }
     }
 
@@ -213,8 +219,10 @@ impl Engine {
     }
 }
 
-fn clocks(status: &DepartureStatus, machine: &Machine) -> Clocks {
+fn clocks(status: &DepartureStatus, machine: &Machine, evidence: &Evidence, now: Time) -> Clocks {
     let mut clocks = status.clocks;
+    let silent = evidence.said.kubernetes.finding == Finding::Unknown;
+    clocks.silent_since = silent.then(|| clocks.silent_since.unwrap_or(now));
     clocks.detach_wait_since = clocks.detach_wait_since.or(machine.detach_wait_since);
     // A pause that began and ended while no coordinator ran shows only in Cluster API's condition.
     clocks.doubt_since = (clocks.doubt_since).max(clocks.doubt_since.and(machine.unpaused_at));

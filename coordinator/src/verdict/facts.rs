@@ -232,6 +232,9 @@ pub struct Clocks {
     pub doubt_since: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_since: Option<Time>,
+    /// Kubernetes has been unknown since then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silent_since: Option<Time>,
 }
 
 impl Clocks {

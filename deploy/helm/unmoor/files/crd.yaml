@@ -106,6 +106,11 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  silentSince:
+                    description: Kubernetes has been unknown since then.
+                    format: date-time
+                    nullable: true
+                    type: string
                 type: object
               hooked:
                 default: false
