@@ -20,6 +20,8 @@ const CLOUDSTACK: &str = "csi.cloudstack.apache.org";
 const VIRTIO_SERIAL_BYTES: usize = 20;
 /// A shorter handle of an unknown driver could equal some serial by chance.
 const MIN_DISTINCTIVE_CHARS: usize = 16;
+/// The OS and resource disks have LUNs too, on the VMBus device whose ID starts with this.
+const AZURE_OS_CONTROLLER: &str = "f8b3781a";
 const UUID_CHARS: usize = 32;
 
 /// Where a driver's volumes keep something that the guest can see. A key names a value in the
@@ -117,13 +119,21 @@ pub fn disk_marks(disk: &Disk) -> Vec<String> {
         .into_iter()
         .filter_map(id_mark)
         .collect();
+    // On GCE every NVMe disk has the same serial, and only udev knows the name.
+    let google = identity
+        .links
+        .iter()
+        .filter_map(|l| l.strip_prefix("google-"));
+    marks.extend(google.filter_map(id_mark));
     if !wwid.is_empty() {
         marks.push(format!("slot:wwn:{}", plain(wwid)));
     }
     match disk.transport() {
         Transport::Rbd | Transport::Nbd => marks.extend(trailing_uuid(target)),
         Transport::Xen => marks.push(format!("slot:xen:{}", disk.name)),
-        Transport::Scsi if identity.vendor == "Msft" => {
+        Transport::Scsi
+            if identity.vendor == "Msft" && !identity.device_path.contains(AZURE_OS_CONTROLLER) =>
+        {
             marks.extend(identity.lun.map(|lun| format!("slot:azure:{lun}")));
         }
         // Namespace 1 is the OS disk, and data disks count from 2.

@@ -90,6 +90,23 @@ fn a_disk_never_seen_mounted_is_known_by_what_its_driver_puts_on_it() {
 }
 
 #[test]
+fn udev_names_a_gce_nvme_disk_and_azures_own_disks_have_no_data_lun() {
+    let mut scene = Scene::new(csi(GCE, "projects/p/zones/z/disks/d1"));
+    let mut nvme = identity("serial", "nvme_card-pd");
+    nvme.links = vec!["google-d1".into()];
+    scene.plug(UseState::Idle).identity = Some(nvme);
+    assert_eq!(guest_says(&mut scene), Finding::Idle);
+
+    let mut scene = Scene::new(csi(AZURE, "/disks/d"));
+    scene.attach(&json!({ "LUN": "5" }));
+    let mut resource = identity("vendor", "Msft");
+    resource.device_path = "VMBUS:01/f8b3781a-1e82-4818-a1c3-63d806ec15bb/host0".into();
+    let disk = scene.plug(UseState::Idle);
+    (disk.identity, disk.transport) = (Some(resource), Transport::Scsi.into());
+    assert_eq!(guest_says(&mut scene), Finding::Clear);
+}
+
+#[test]
 fn a_disk_that_kubernetes_forgot_long_ago_is_still_its_volume() {
     let mut scene = Scene::new(csi(CINDER, UUID));
     scene.plug(UseState::Idle).identity = Some(identity("serial", UUID));
