@@ -1,6 +1,7 @@
 //! `/proc/PID/mountinfo`, parsed as bytes.
 
 use std::{
+    collections::HashMap,
     fs::File,
     io::{self, BufRead, BufReader},
     os::unix::ffi::OsStrExt,
@@ -15,6 +16,7 @@ pub const MAX_MOUNTS: usize = 100_000;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mount {
     pub id: u64,
+    pub parent: u64,
     /// Names the filesystem. For btrfs, readers replace it with the number of its device.
     pub number: Number,
     /// The directory or file of the filesystem that is mounted.
@@ -24,13 +26,17 @@ pub struct Mount {
     pub source: PathBuf,
     /// An overlay's layers, as far as they lie in a volume plugin's directory.
     pub layers: Vec<PathBuf>,
+    /// The directory that it covers, as a filesystem and a path in that. Unlike `point`, this is
+    /// the same in every copy that a recursive bind makes. Set by [`add_seats`].
+    pub seat: Option<(Number, PathBuf)>,
 }
 
 impl Mount {
     pub fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.split(|&byte| byte == b' ');
         let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
-        let number = Number::parse(str::from_utf8(fields.nth(1)?).ok()?, 10)?;
+        let parent = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
+        let number = Number::parse(str::from_utf8(fields.next()?).ok()?, 10)?;
         let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
         fields.find(|field| *field == b"-")?;
         let filesystem = escape(fields.next()?);
@@ -43,12 +49,14 @@ impl Mount {
         };
         Some(Self {
             id,
+            parent,
             number,
             root,
             point,
             filesystem,
             source,
             layers,
+            seat: None,
         })
     }
 
@@ -77,6 +85,21 @@ impl Mount {
     /// The namespace that this mount keeps alive, if it is a bind of one.
     pub fn kept_namespace(&self) -> Option<u64> {
         namespace_id(&self.root).filter(|_| self.filesystem == "nsfs")
+    }
+}
+
+/// Gives each `wanted` mount its seat, if the table shows its parent.
+pub fn add_seats(table: &mut [Mount], wanted: impl Fn(&Mount) -> bool) {
+    let by_id: HashMap<_, _> = table.iter().map(|mount| mount.id).zip(0..).collect();
+    for index in 0..table.len() {
+        let mount = &table[index];
+        let parent = by_id.get(&mount.parent).filter(|_| wanted(mount));
+        let seat = parent.and_then(|&parent: &usize| {
+            let parent = &table[parent];
+            let rest = mount.point.strip_prefix(&parent.point).ok()?;
+            Some((parent.number, parent.root.join(rest)))
+        });
+        table[index].seat = seat;
     }
 }
 

@@ -50,6 +50,7 @@ impl HostMounts {
                     .problems
                     .push("the host's mount table is empty".into());
             }
+            mountinfo::add_seats(&mut table, |_| true);
             for mut mount in table {
                 if mount.filesystem == "btrfs" {
                     let device = device_at(reader, pid, &mount.source, devices);
@@ -114,6 +115,7 @@ impl HostMounts {
                 && (other
                     .point
                     .ends_with(point.strip_prefix("/").unwrap_or(point))
+                    || (other.seat.is_some() && other.seat == own.mount.seat)
                     || kubelet::same_site(point, &other.point))
         })
     }

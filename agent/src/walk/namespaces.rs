@@ -48,12 +48,11 @@ impl Search<'_> {
         let mut mounts = Vec::new();
         let demand = self.demand;
         let whole = self.reader.present(&task.join("mountinfo"), |path| {
-            mountinfo::read(File::open(path)?, |mount| {
-                if mount.kept_namespace().is_some() || (foreign && demand.hold(&mount).is_some()) {
-                    mounts.push(mount);
-                }
-            })
+            mountinfo::read(File::open(path)?, |mount| mounts.push(mount))
         });
+        let is_wanted = |mount: &Mount| foreign && demand.hold(mount).is_some();
+        mountinfo::add_seats(&mut mounts, is_wanted);
+        mounts.retain(|mount| mount.kept_namespace().is_some() || is_wanted(mount));
         if whole == Some(false) {
             let problem = format!("process {pid} has more than {MAX_MOUNTS} mounts");
             self.reader.problems.push(problem);
@@ -160,6 +159,7 @@ fn enter(namespace: &Path, proc: &Path) -> io::Result<Vec<Mount>> {
         let table = rustix::fs::openat(proc, "thread-self/mountinfo", flags, Mode::empty())?;
         let mut mounts = Vec::new();
         mountinfo::read(table.into(), |mount| mounts.push(mount))?;
+        mountinfo::add_seats(&mut mounts, |_| true);
         Ok(mounts)
     };
     thread::scope(|scope| {
