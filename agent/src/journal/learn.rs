@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::Path, ptr};
 use super::{Journal, Loop, Record, Stack, Tree, lower};
 use crate::{
     kernel::{Backing, Device, Facts, HostMount, text},
-    kubelet::{Claim, Purpose, Role},
+    kubelet::{Claim, Purpose, Role, Site},
 };
 
 /// What one of kubelet's mounts stands on.
@@ -20,6 +20,7 @@ impl Journal {
         let whole = facts.problems.is_empty() && !facts.truncated;
         self.learn_loops(facts, whole);
         let facts = &*facts;
+        self.volumes.retain(|record| !record.proves_inline(facts));
         for record in &mut self.volumes {
             record.mounts.clear();
             if whole {
@@ -173,6 +174,25 @@ impl Journal {
 }
 
 impl Record {
+    /// Kubelet rewrites `vol_data.json` in place, so an inline volume can be taken for a persistent
+    /// one until its metadata is whole again.
+    fn proves_inline(&self, facts: &Facts) -> bool {
+        let disks = self
+            .stacks
+            .iter()
+            .filter_map(|s| facts.devices.find(&s.top));
+        let numbers = disks.map(|disk| disk.number);
+        let numbers = numbers.chain(self.trees.iter().map(|tree| tree.number));
+        let is_own =
+            |site: Site| site.metadata.is_some() && site.key == self.name.persistent_volume;
+        self.name.handle.is_empty()
+            && numbers
+                .flat_map(|number| facts.mounts.of(number))
+                .any(|host| {
+                    host.role == Role::Host && Site::of(&host.mount.point).is_some_and(is_own)
+                })
+    }
+
     pub(super) fn is_on(&self, device: &Device) -> bool {
         self.stacks.iter().any(|Stack { top, .. }| {
             top.name == device.name && [0, top.generation].contains(&device.generation)

@@ -130,6 +130,42 @@ fn on_the_host_s_filesystem_only_mounts_of_the_volume_s_path_count() -> Result<(
 }
 
 #[test]
+fn a_pod_that_mounts_the_directory_above_a_local_volume_does_not_hold_it() -> Result<()> {
+    let node = Node::boot()?;
+    let disk = node.disk("ext4")?;
+    node.start_agent()?;
+    // The second process mounts the volume itself, under the same last name.
+    let container = node.sh(&format!(
+        "mkdir -p /var/lib/disks/ssd /var/lib/app/ssd; mount /dev/{disk} /var/lib/disks/ssd
+        hold 'mount --rbind /var/lib/disks /mnt' unshare -m >/dev/null
+        publish data -o bind /var/lib/disks/ssd; remembered vol-data
+        hold 'mount -o bind $(published data) /var/lib/app/ssd' unshare -m; unstage data"
+    ))?;
+    let seen = node.inspect()?;
+    assert_eq!(seen.volume("data")["holders"].as_array().unwrap().len(), 1);
+    assert_eq!(seen.holder("data", "mount")["pid"].to_string(), container);
+    node.sh(&format!("kill -9 {container}"))?;
+    node.await_state("data", "gone").map(drop)
+}
+
+#[test]
+fn an_inline_volume_caught_with_empty_metadata_stops_counting_once_that_is_whole() -> Result<()> {
+    let node = Node::boot()?;
+    let disk = node.disk("ext4")?;
+    node.start_agent()?;
+    for (name, source) in [("keys", "-t tmpfs t"), ("scratch", &format!("/dev/{disk}"))] {
+        node.sh(&format!(
+            r#"point=$(published {name}); mkdir -p $point; : >${{point%/*}}/vol_data.json
+            mount {source} $point; remembered '"{name}"'
+            hold "mount -o bind $point /mnt" unshare -m
+            echo '{{"volumeLifecycleMode":"Ephemeral"}}' >${{point%/*}}/vol_data.json"#
+        ))?;
+        assert_eq!(node.inspect()?.0["volumes"], json!([]));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_kubelet_in_its_own_mount_namespace_is_followed_and_never_pinned() -> Result<()> {
     let node = Node::boot()?;
     let disk = node.disk("ext4")?;
