@@ -47,6 +47,13 @@ pub struct Flags {
 pub async fn execute(flags: Flags) -> Result<ExitCode, Error> {
     let began = Instant::now();
     let local = flags.local_drivers.unwrap_or_default();
+    if !flags.node.state_dir.is_dir() {
+        let _ = writeln!(
+            stderr(),
+            "warning: no journal in {}: disks that kubelet has already unmounted are not waited for",
+            flags.node.state_dir.display()
+        );
+    }
     let monitor = flags.node.monitor(Depth::Volumes, false)?;
     let mut reports = monitor.reports();
     let mut report = monitor::next(&mut reports).await.ok_or(Error::Scanner)?;

@@ -36,6 +36,14 @@ fn wait_names_what_is_left_at_each_stage_and_ends_when_the_disk_has_gone() -> Re
 }
 
 #[test]
+fn wait_warns_that_it_knows_less_without_a_journal() -> Result<()> {
+    let node = Node::boot()?;
+    let output = node.sh("unmoor-agent wait --state-dir /var/lib/typo")?;
+    assert!(output.contains("no journal in /var/lib/typo"), "{output}");
+    Ok(())
+}
+
+#[test]
 fn wait_shows_progress_only_on_a_terminal() -> Result<()> {
     let (node, _) = Node::with_volume("ext4")?;
     let wait = "unmoor-agent wait --timeout 3s";
