@@ -17,7 +17,7 @@ use unmoor_proto::v1::Snapshot;
 use super::Engine;
 use crate::{
     capi::{Cluster, Machine},
-    cloud::Reading,
+    cloud::{Reading, witness::Power},
     evidence::{self, Sources, memory::Memory},
     guest,
     verdict::{Testimony, Volume, Witnesses},
@@ -157,6 +157,14 @@ impl<'a> Hearing<'a> {
                     .lose("the workload cluster did not answer in time".into());
             }
             let answered = self.rescan(rescan).await;
+            // The cloud was read first, so an answer proves it wrong.
+            if answered && self.cloud.power() != Power::On {
+                self.cloud = Reading::Unknown {
+                    cause: "the platform says that the VM is off or gone, but its agent answers"
+                        .into(),
+                    drivers: self.cloud.drivers().to_vec(),
+                };
+            }
             let cloud_is_current = self.cloud == Reading::NotAsked || digest == self.digest();
             if !self.view.current
                 || (cloud_is_current && self.known_attachments().is_subset(&names))

@@ -15,7 +15,7 @@ use crate::{
     evidence::memory::Memory,
     guest::tunnel,
     verdict::{Evidence, Finding, Testimony, Vm, Volume, Witnesses},
-    workload::Workload,
+    workload::{Workload, objects::Readiness},
 };
 
 const RESCAN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -110,7 +110,10 @@ impl Engine {
         if let Some(node) = hearing.view.own_node() {
             inquiry.boot_id.clone_from(&node.boot_id);
             // Never on silence alone: the node may be alive behind a partition, and still writing.
-            let proven_off = hooked && cluster.out_of_service && evidence.vm == Vm::Off;
+            let proven_off = hooked
+                && cluster.out_of_service
+                && evidence.vm == Vm::Off
+                && node.readiness != Readiness::Ready;
             evidence.out_of_service = proven_off;
             if proven_off && !node.out_of_service {
                 match workload.taint_out_of_service(node).await {

@@ -20,8 +20,7 @@ const CLOUDSTACK: &str = "csi.cloudstack.apache.org";
 const VIRTIO_SERIAL_BYTES: usize = 20;
 /// A shorter handle of an unknown driver could equal some serial by chance.
 const MIN_DISTINCTIVE_CHARS: usize = 16;
-/// The OS and resource disks have LUNs too, on the VMBus device whose ID starts with this.
-const AZURE_OS_CONTROLLER: &str = "f8b3781a";
+
 const UUID_CHARS: usize = 32;
 
 /// Where a driver's volumes keep something that the guest can see. A key names a value in the
@@ -132,7 +131,7 @@ pub fn disk_marks(disk: &Disk) -> Vec<String> {
         Transport::Rbd | Transport::Nbd => marks.extend(trailing_uuid(target)),
         Transport::Xen => marks.push(format!("slot:xen:{}", disk.name)),
         Transport::Scsi
-            if identity.vendor == "Msft" && !identity.device_path.contains(AZURE_OS_CONTROLLER) =>
+            if identity.vendor == "Msft" && on_azure_data_controller(&identity.device_path) =>
         {
             marks.extend(identity.lun.map(|lun| format!("slot:azure:{lun}")));
         }
@@ -223,6 +222,15 @@ pub fn serial_marks(serial: &str) -> impl Iterator<Item = String> + use<> {
     [id_mark(serial), cut(serial), cut(&plain(serial))]
         .into_iter()
         .flatten()
+}
+
+/// The OS disk, the resource disk and the DVD have LUNs too, on other VMBus devices. With no path
+/// to go by, a needless match is the lesser evil.
+fn on_azure_data_controller(path: &str) -> bool {
+    path.is_empty()
+        || ["f8b3781b", "f8b3781c", "f8b3781d"]
+            .iter()
+            .any(|id| path.contains(id))
 }
 
 fn trailing_uuid(text: &str) -> Option<String> {

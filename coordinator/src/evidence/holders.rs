@@ -43,6 +43,10 @@ fn describe(holder: &Holder, pod: Option<&Pod>, plugin_missing: bool) -> (String
     };
     let by_process = |how: &str| match who(holder, pod) {
         Some((who, step)) => (format!("{how} {who}{at}"), step.to_owned()),
+        None if holder.detail.is_empty() => (
+            format!("{how} the host's own namespace{at}"),
+            "unmount it on the node".to_owned(),
+        ),
         None => (
             format!("{how} a mount namespace with no process{at}"),
             "unmount it there, or reboot the node".to_owned(),

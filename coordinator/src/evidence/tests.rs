@@ -209,6 +209,13 @@ fn the_holder_is_named_with_its_pod() {
         r"still mounted in pod logging/fluent-bit (pid 4121) at /host/a\nb"
     );
     assert_eq!(said.next_step, "restart that pod");
+
+    let holder = &mut scene.guest().volumes[0].holders[0];
+    (holder.pid, holder.pod_uid) = (0, String::new());
+    assert_eq!(
+        only(&mut scene).said.guest.next_step,
+        "unmount it on the node"
+    );
 }
 
 #[test]

@@ -100,3 +100,15 @@ fn a_vmdk_on_a_stopped_vm_is_at_risk_until_the_vm_is_gone() -> Result<()> {
     site.machine.expect_released("False/NodeDown")?;
     Ok(())
 }
+
+#[test]
+fn a_vm_whose_agent_answers_is_not_off_whatever_the_platform_says() -> Result<()> {
+    let site = OnVsphere::new("off-alive", &[])?;
+    annotate(&site.world.cluster, OPT_IN, "true")?;
+    site.vcenter.apply("power-off", &site.vm)?;
+    site.machine.delete()?;
+    let verdict = site.machine.expect_held("Unknown/CloudUnknown")?;
+    assert_mentions(&verdict.message, &["its agent answers"]);
+    assert!(!was_tainted(&site));
+    Ok(())
+}
