@@ -82,8 +82,10 @@ impl Queue {
     /// In a task of its own, so that a panic costs one pass and does not strand the Machine.
     async fn pass(&self, key: &Key, retrying: bool) -> Result<Option<Duration>, ()> {
         let (engine, machine) = (self.engine.clone(), key.clone());
-        let pass = async move { timeout(PASS_TIMEOUT, engine.reconcile(&machine, retrying)).await }
-            .instrument(tracing::info_span!("reconcile", machine = %key));
+        let pass = async move {
+            timeout(PASS_TIMEOUT, Box::pin(engine.reconcile(&machine, retrying))).await
+        }
+        .instrument(tracing::info_span!("reconcile", machine = %key));
         let cause = match tokio_util::task::AbortOnDropHandle::new(tokio::spawn(pass)).await {
             Ok(Ok(Ok(next))) => return Ok(next),
             Ok(Ok(Err(error))) if error.is_stale() => return Err(()),
