@@ -218,12 +218,17 @@ impl Link {
         if same_secret.is_some_and(|(_, read)| read.elapsed() < patience) {
             return;
         }
-        let credentials = match &cluster.cloud_credentials {
+        let read = match &cluster.cloud_credentials {
             Some(name) => self.read(&cluster.key.namespace, name).await,
-            None => Ok(Credentials::new()),
+            None => Ok(Some(Credentials::new())),
         };
-        // A hiccup of the management cluster does not take away credentials that work.
-        let keep = credentials.is_err() && same_secret.is_some() && !failing;
+        let keep = same_secret.is_some()
+            && matches!(loaded.credentials, Some(Ok(_)))
+            && leaves_in_force(&read, cluster.deleting);
+        let credentials = read.and_then(|found| {
+            let key = Key::new(&cluster.key.namespace, &name);
+            found.ok_or_else(|| Unknown::new(format!("Secret {key} does not exist")))
+        });
         if !keep && loaded.credentials.as_ref() != Some(&credentials) {
             loaded.credentials = Some(credentials);
             loaded.lines.clear();
@@ -231,7 +236,7 @@ impl Link {
         loaded.source = Some((name, Instant::now()));
     }
 
-    async fn read(&self, namespace: &str, name: &str) -> Result<Credentials, Unknown> {
+    async fn read(&self, namespace: &str, name: &str) -> Result<Option<Credentials>, Unknown> {
         let allowed = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.');
         if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(allowed) {
             return Err(Unknown::new(format!(
@@ -245,13 +250,35 @@ impl Link {
             .api
             .get(&Kind::new("v1", "Secret", "secrets"), &key)
             .await;
-        let secret = (secret.map_err(|error| Unknown::new(error.to_string()))?)
-            .ok_or_else(|| Unknown::new(format!("Secret {key} does not exist")))?;
+        let Some(secret) = secret.map_err(|error| Unknown::new(error.to_string()))? else {
+            return Ok(None);
+        };
         let data: HashMap<String, ByteString> =
             serde_json::from_value(secret.data["data"].clone()).unwrap_or_default();
-        Ok(data
-            .into_iter()
-            .map(|(key, value)| (key, value.0))
-            .collect())
+        let data = data.into_iter().map(|(key, value)| (key, value.0));
+        Ok(Some(data.collect()))
+    }
+}
+
+/// Whether the credentials read before still hold after this read of their Secret. A hiccup of the
+/// management cluster does not take them away, nor does a teardown that deletes the Secret first.
+fn leaves_in_force(read: &Result<Option<Credentials>, Unknown>, cluster_deleting: bool) -> bool {
+    match read {
+        Ok(Some(_)) => false,
+        Ok(None) => cluster_deleting,
+        Err(_) => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deleted_secret_stays_in_force_only_during_a_teardown() {
+        assert!(!leaves_in_force(&Ok(None), false));
+        assert!(leaves_in_force(&Ok(None), true));
+        assert!(leaves_in_force(&Err(Unknown::new("HTTP 503")), false));
+        assert!(!leaves_in_force(&Ok(Some(Credentials::new())), true));
     }
 }

@@ -130,10 +130,12 @@ impl Clouds {
             let (result, settling) = match line {
                 Ok(line) => {
                     line.take_turn().await;
-                    (
-                        look(&line, machine, volumes).await,
-                        line.witness.settling_time(),
-                    )
+                    let result = look(&line, machine, volumes).await;
+                    let settling = match &result {
+                        Ok(answer) if answer.vm.is_none() => line.witness.vanishing_time(),
+                        _ => line.witness.settling_time(),
+                    };
+                    (result, settling)
                 }
                 Err(unknown) => (Err(unknown), Duration::ZERO),
             };

@@ -137,7 +137,7 @@ impl Poll {
         };
         self.occasion = occasion;
         let settles_at = self.settles_at.filter(|at| *at > now);
-        self.next = Some(settles_at.unwrap_or(now + self.interval));
+        self.next = Some(settles_at.map_or(now + self.interval, |at| at.min(now + longest)));
     }
 }
 
@@ -217,6 +217,19 @@ mod tests {
             poll.take(result, Some("here"), SECOND * 5, start + SECOND * at);
             assert_eq!(poll.reading.power() == Power::Off, settled, "at {at} s");
         }
+    }
+
+    #[test]
+    fn a_vm_that_must_stay_missing_for_long_is_looked_for_meanwhile() {
+        let (mut poll, start) = (Poll::default(), Instant::now());
+        let (mut now, mut looks) = (start, 0);
+        while poll.reading.power() != Power::Gone {
+            now = poll.next.unwrap_or(now);
+            poll.take(Ok(answer("here", None)), Some("here"), SECOND * 300, now);
+            poll.schedule(None, SECOND * 30, now);
+            looks += 1;
+        }
+        assert_eq!((now - start, looks), (SECOND * 300, 11));
     }
 
     #[test]

@@ -18,6 +18,11 @@ pub trait Witness: Send + Sync {
         Duration::ZERO
     }
 
+    /// The same for a whole VM, on a platform that can lose sight of one for a while.
+    fn vanishing_time(&self) -> Duration {
+        self.settling_time()
+    }
+
     /// Proves that the credentials work, without naming a VM.
     async fn check(&self) -> Result<(), Unknown>;
 

@@ -42,7 +42,7 @@ fn a_forgotten_vmdk_outlasts_the_hold_timeout_and_the_wrong_vcenter() -> Result<
         "vsphere-risk",
         &[("--hold-timeout", "1s"), ("--doubt-timeout", "1s")],
     )?;
-    let disk = "kubernetes-dynamic-pvc-1";
+    let disk = "kubernetes-dynamic-pvc-5d0c7f2e-1b3a-4c6d-8e9f-0a1b2c3d4e5f";
     (site.vcenter).change(
         "attach",
         &site.vm,

@@ -89,10 +89,20 @@ fn unknown_state(service: &str, state: &str) -> Unknown {
 /// The UUID that ends a providerID, in lower case.
 fn uuid_of(provider_id: &str) -> Result<String, Unknown> {
     let last = provider_id.rsplit('/').next().unwrap_or_default();
-    let is_uuid = last.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && last.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit());
-    (is_uuid.then(|| last.to_ascii_lowercase()))
+    (is_uuid(last).then(|| last.to_ascii_lowercase()))
         .ok_or_else(|| Unknown::new("the Machine's providerID does not end in a UUID"))
+}
+
+fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit())
+}
+
+/// Whether a disk's name ends as a provisioned PersistentVolume's does, in `pvc-` and a claim's
+/// UID. A machine's own disks are named after it, and its name may well have `pvc-` in it.
+fn is_named_for_claim(name: &str) -> bool {
+    name.rsplit_once("pvc-")
+        .is_some_and(|(_, uid)| is_uuid(uid))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ mod records;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{Request, StatusCode};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -25,6 +25,8 @@ use crate::{
 
 const KEY: &str = "cloudtower.yaml";
 const SERVICE: &str = "CloudTower";
+/// CloudTower can lose sight of a running VM, and "gone" would expose every volume on it.
+const VANISHING_TIME: Duration = Duration::from_mins(5);
 
 #[derive(Deserialize)]
 struct Config {
@@ -171,6 +173,10 @@ impl Elf {
 impl Witness for Elf {
     fn account(&self) -> String {
         self.url.clone()
+    }
+
+    fn vanishing_time(&self) -> Duration {
+        VANISHING_TIME
     }
 
     async fn check(&self) -> Result<(), Unknown> {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::super::{unknown_state, word};
+use super::super::{is_named_for_claim, unknown_state, word};
 use crate::{
     cloud::witness::{self, Power, Unknown},
     evidence::drivers::ELF,
@@ -79,7 +79,7 @@ impl Disk {
         let labels = || volume.labels.iter().flatten();
         let kept = labels().any(|l| l.key == KEEP_LABEL && l.value.as_deref() == Some("true"));
         let made_by_kubernetes =
-            volume.name.starts_with("pvc-") || labels().any(|l| l.key.ends_with(CSI_LABEL));
+            is_named_for_claim(&volume.name) || labels().any(|l| l.key.ends_with(CSI_LABEL));
         Some(witness::Disk {
             driver: ELF.into(),
             handles: vec![id.clone()],

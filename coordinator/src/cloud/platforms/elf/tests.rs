@@ -11,9 +11,10 @@ const DISKS: &str = r#"[{"id": "d0", "type": "DISK", "vm_volume": {"id": "root"}
     {"id": "d1", "type": "CD_ROM", "vm_volume": null},
     {"id": "d2", "type": "DISK", "serial": "s2", "vm_volume": {"id": "old"}},
     {"id": "d3", "type": "DISK", "vm_volume": {"id": "kept"}}]"#;
-const VOLUMES: &str = r#"[{"id": "root", "name": "vm-1", "labels": null},
+const VOLUMES: &str = r#"[{"id": "root", "name": "pvc-test-md-0-1", "labels": null},
     {"id": "old", "name": "a", "labels": [{"key": "system.cloudtower/elf-csi.k8s-cluster-id"}]},
-    {"id": "kept", "name": "pvc-1", "labels": [{"key": "system.cloudtower/keep-after-delete-vm", "value": "true"}]}]"#;
+    {"id": "kept", "name": "pvc-5d0c7f2e-1b3a-4c6d-8e9f-0a1b2c3d4e5f",
+        "labels": [{"key": "system.cloudtower/keep-after-delete-vm", "value": "true"}]}]"#;
 const CALLS: [(&str, u16, &str); 5] = [
     ("/v2/api/get-vms", 200, VM),
     ("/v2/api/get-vm-disks", 200, DISKS),
@@ -67,6 +68,7 @@ async fn a_vm_in_the_recycle_bin_still_has_its_disks() {
         bench.look_with(("/get-vms", 200, "[]")).await.unwrap().vm,
         None
     );
+    assert!(bench.witness.vanishing_time().as_secs() >= 60);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::super::unknown_state;
+use super::super::{is_named_for_claim, unknown_state};
 use crate::{
     cloud::witness::{Disk, Power, Unknown},
     evidence::drivers::CINDER,
@@ -104,7 +104,7 @@ pub fn disk(id: &str, server: &str, nova: &Listing, cinder: Option<&Volume>) -> 
     let made_by_kubernetes = |volume: &Volume| {
         let mut keys = volume.metadata.iter().flat_map(Map::keys);
         keys.any(|key| VOLUME_MARKS.contains(&key.as_str()))
-            || (volume.name.as_ref()).is_some_and(|name| name.starts_with("pvc-"))
+            || volume.name.as_deref().is_some_and(is_named_for_claim)
     };
     let machines_own = match cinder {
         Some(volume) => !made_by_kubernetes(volume),

@@ -108,6 +108,21 @@ async fn a_volume_counts_if_nova_or_cinder_ties_it_to_the_server() {
 }
 
 #[tokio::test]
+async fn a_volume_named_after_its_machine_is_the_machines_own() {
+    let bench = bench_with(YAML).await;
+    for (name, expected) in [
+        ("pvc-test-md-0-etcd", "pv in-use own"),
+        (&format!("pvc-{ID}"), "pv in-use"),
+    ] {
+        let reply = volume(ID, "in-use", "").replace("null", &format!("\"{name}\""));
+        assert_eq!(
+            disks(bench.look_with((VOLUME, 200, &reply)).await)[0],
+            expected
+        );
+    }
+}
+
+#[tokio::test]
 async fn only_a_stopped_server_with_no_task_is_off() {
     for (changes, power) in [
         (

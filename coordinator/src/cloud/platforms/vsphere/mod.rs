@@ -11,6 +11,7 @@ use roxmltree::Node;
 use self::soap::{Api, Login, incomplete};
 use super::{
     http::{Client, base_url},
+    is_named_for_claim,
     secret::{Secret, invalid},
     session::{Failure, Session},
     tls::Trust,
@@ -52,24 +53,33 @@ impl Vsphere {
 
     async fn find(&self, login: &Login, uuid: &str, pinned: &str) -> Result<Option<Vm>, Failure> {
         let uuids = [uuid.to_owned(), other_byte_order(uuid)];
+        // A search misses a VM that the account may not see, and finds its replicas, which keep its
+        // UUID and are powered off. So only the pinned VM speaks for as long as it exists.
+        if !pinned.is_empty()
+            && let Some(vm) = self.read(login, pinned, &uuids).await?
+        {
+            return Ok(Some(vm));
+        }
         let mut found = self.api.search(login, &uuids[0]).await?;
         if found.is_empty() {
             found = self.api.search(login, &uuids[1]).await?;
         }
-        let reference = match found.as_slice() {
-            [] if pinned.is_empty() => return Ok(None),
-            // A search also misses a VM that the account may not see. Reading it tells which.
-            [] => pinned,
-            [only] => only,
-            // Replicas keep their original's UUID.
-            several if several.iter().any(|other| other == pinned) => pinned,
-            _ => return Err(Unknown::new("several VMs in vCenter have this BIOS UUID").into()),
-        };
-        let read = |object: Node<'_, '_>| read_vm(object, reference, &uuids);
-        match self.api.retrieve(login, reference, read).await? {
-            None if !found.is_empty() => Err(soap::fault("ManagedObjectNotFound")),
-            vm => Ok(vm),
+        match found.as_slice() {
+            [] => Ok(None),
+            [only] => (self.read(login, only, &uuids).await?.map(Some))
+                .ok_or_else(|| soap::fault("ManagedObjectNotFound")),
+            _ => Err(Unknown::new("several VMs in vCenter have this BIOS UUID").into()),
         }
+    }
+
+    async fn read(
+        &self,
+        login: &Login,
+        reference: &str,
+        uuids: &[String],
+    ) -> Result<Option<Vm>, Failure> {
+        let read = |object: Node<'_, '_>| read_vm(object, reference, uuids);
+        self.api.retrieve(login, reference, read).await
     }
 }
 
@@ -160,7 +170,9 @@ fn read_disk(device: Node<'_, '_>) -> Option<Disk> {
         Some(id) => Some(id.value("id")?),
         None => None,
     };
-    let provisioned = |path: &&str| path.contains("kubevols/") || path.contains("-dynamic-pvc-");
+    let provisioned = |path: &&str| {
+        path.contains("kubevols/") || is_named_for_claim(path.trim_end_matches(".vmdk"))
+    };
     let handles: Vec<String> = id.iter().chain(&paths).map(|&h| h.into()).collect();
     let serial = (backing.value("uuid")).map(|uuid| uuid.replace(['-', ' '], "").to_lowercase());
     (!handles.is_empty()).then(|| Disk {

@@ -172,6 +172,40 @@ async fn of_two_vms_with_one_uuid_only_the_pinned_one_counts() {
 }
 
 #[tokio::test]
+async fn a_replica_does_not_speak_for_a_pinned_vm_that_still_exists() {
+    let mut bench = bench().await;
+    bench.question.reference = "vm-7".into();
+    bench
+        .server
+        .always((SEARCH, 200, &response(SEARCH, &["vm-8"])));
+    let replica = vm().replace("poweredOn", "poweredOff");
+    let seen = bench.look_with((">vm-8<", 200, &replica)).await;
+    assert_eq!(seen.unwrap().vm.unwrap().power, Power::On);
+    let hidden = vm_missing("NoPermission");
+    bench
+        .is_unknown((">vm-7<", 200, &hidden), "Read-only")
+        .await;
+    // A VM that is registered anew gets another reference.
+    let deleted = fault("ManagedObjectNotFound");
+    let seen = bench.look_with((">vm-7<", 500, &deleted)).await;
+    assert_eq!(seen.unwrap().vm.unwrap().reference, "vm-8");
+}
+
+#[tokio::test]
+async fn a_disk_named_after_its_machine_is_the_machines_own() {
+    let bench = bench().await;
+    for (name, own) in [("md-0", true), (UUID, false)] {
+        let reply = vm().replace("vm/vm.", &format!("a/k8s-dynamic-pvc-{name}."));
+        let seen = bench.look_with((READ, 200, &reply)).await;
+        assert_eq!(
+            seen.unwrap().vm.unwrap().disks[0].machines_own,
+            own,
+            "{name}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn an_expired_session_is_renewed_once() {
     let bench = bench().await;
     bench
