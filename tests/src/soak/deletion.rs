@@ -126,11 +126,12 @@ impl<'a> Deletion<'a> {
             }
 
             let truth = self.host.truth.borrow().clone();
-            holdable_since = (truth.may_be_held() && !self.host.mended)
+            let standing = truth.leaves_standing(&verdict.reason, &verdict.message);
+            holdable_since = ((standing || truth.may_be_held()) && !self.host.mended)
                 .then(|| holdable_since.unwrap_or_else(Instant::now));
             if holdable_since.is_some_and(|since| since.elapsed() > HOLD_PROOF)
                 && changed.elapsed() > HOLD_PROOF
-                && truth.bears_out(&verdict.reason, &verdict.message)
+                && (standing || truth.bears_out(&verdict.reason, &verdict.message))
             {
                 self.finding.held_as = Some(verdict.reason);
                 self.host.mend()?;

@@ -187,6 +187,18 @@ impl Truth {
         self.holding().next().is_some()
     }
 
+    /// Whether a condition holds for a disk that dies with the VM, on the last word of a guest that
+    /// can no longer give a full answer. That word stands though the disk may have left since.
+    pub fn leaves_standing(&self, reason: &str, message: &str) -> bool {
+        let accused = |volume: &VolumeTruth| {
+            (message.lines())
+                .any(|line| line.contains("Guest, last heard") && line.contains(&volume.claim))
+        };
+        reason == "DataAtRisk"
+            && !self.guest_heard
+            && self.volumes.iter().any(|v| v.dies_with_vm && accused(v))
+    }
+
     /// Whether a condition names a volume that holds the Machine, and gives a reason that is true
     /// of a volume it names.
     pub fn bears_out(&self, reason: &str, message: &str) -> bool {
