@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use unmoor_proto::text::printable;
 
 use super::{
-    drivers::{handle_key, is_disk, same_disk, serial_marks},
+    drivers::{disk_key, is_disk, same_disk, serial_marks},
     ledger::{Ledger, add},
 };
 use crate::{
@@ -37,7 +37,7 @@ pub fn enter<'a>(ledger: &mut Ledger<'_>, reading: &'a Reading) -> BTreeMap<usiz
             .filter(|index| is_it(&ledger.volumes[*index]))
             .collect();
         if found.is_empty() {
-            let keys = (drivers.iter()).flat_map(|d| disk.handles.iter().map(|h| handle_key(d, h)));
+            let keys = (drivers.iter()).flat_map(|d| disk.handles.iter().map(|h| disk_key(d, h)));
             let pv = keys.flat_map(|key| ledger.catalog.indexed(&key)).next();
             found.extend(match (pv, disk.handles.first()) {
                 (Some(pv), _) => ledger.entry_for(&pv),

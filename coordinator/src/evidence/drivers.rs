@@ -173,14 +173,16 @@ pub fn handle_key(driver: &str, handle: &str) -> String {
 /// Whether a handle from the cloud means this volume. A vmdk's folder has both a name and a UUID,
 /// so only the file's own name is compared.
 pub fn same_disk(volume: &VolumeId, handle: &str) -> bool {
-    let file = |path: &str| {
-        let name = path.rsplit(['/', ']']).next().unwrap_or(path).trim();
-        name.trim_end_matches(".vmdk").to_owned()
-    };
-    if volume.driver == VSPHERE && is_path(volume) && handle.starts_with('[') {
-        return file(&volume.handle) == file(handle);
+    disk_key(&volume.driver, &volume.handle) == disk_key(&volume.driver, handle)
+}
+
+/// Like [`handle_key`], but equal too for a vmdk however its folder is spelled.
+pub fn disk_key(driver: &str, handle: &str) -> String {
+    if driver != VSPHERE || !handle.starts_with('[') {
+        return handle_key(driver, handle);
     }
-    handle_key(&volume.driver, &volume.handle) == handle_key(&volume.driver, handle)
+    let file = handle.rsplit(['/', ']']).next().unwrap_or(handle).trim();
+    format!("vmdk:{}", file.trim_end_matches(".vmdk"))
 }
 
 /// Whether a platform that knows this volume's driver would list it among a VM's disks.

@@ -8,7 +8,7 @@ use unmoor_proto::v1::{Disk, GuestVolume, Snapshot, UseState};
 
 use super::{Catalog, Sources, drivers::RiskList, hear, memory::Memory};
 use crate::{
-    cloud::Reading,
+    cloud::{Reading, witness},
     k8s::Mirrored,
     verdict::{Testimony, Volume, Witnesses},
     workload::{
@@ -24,6 +24,18 @@ pub fn object(name: &str, mut body: Value) -> DynamicObject {
 
 pub fn csi(driver: &str, handle: &str) -> Value {
     json!({ "csi": { "driver": driver, "volumeHandle": handle } })
+}
+
+pub fn cloud_listing(driver: &str, disks: Vec<witness::Disk>) -> Reading {
+    Reading::Seen {
+        scope: String::new(),
+        drivers: vec![driver.into()],
+        vm: witness::Vm {
+            disks,
+            ..witness::Vm::default()
+        },
+        settled: true,
+    }
 }
 
 #[derive(Clone)]

@@ -3,9 +3,10 @@ use unmoor_proto::v1::{Disk, DiskIdentity, HoldKind, Holder, Transport, UseState
 
 use super::{
     drivers::{AZURE, CINDER, EBS, GCE, VSPHERE},
-    fixtures::{Scene, csi, object},
+    fixtures::{Scene, cloud_listing, csi, object},
 };
 use crate::{
+    cloud::witness,
     k8s::Mirrored,
     verdict::{Finding, Stay, Testimony, Volume},
     workload::{
@@ -115,6 +116,20 @@ fn a_disk_that_kubernetes_forgot_long_ago_is_still_its_volume() {
         (&*volume.id.claim, volume.said.guest.finding),
         ("db/data", Finding::Idle)
     );
+}
+
+#[test]
+fn a_forgotten_vmdk_is_its_volume_however_the_cloud_spells_its_folder() {
+    let mut scene = Scene::new(json!({ "vsphereVolume": { "volumePath": "[vsan] volumes/db" } }));
+    let disk = witness::Disk {
+        driver: VSPHERE.into(),
+        handles: vec![format!("[vsan] {UUID}/db.vmdk")],
+        machines_own: true,
+        ..witness::Disk::default()
+    };
+    scene.cloud = cloud_listing(VSPHERE, vec![disk]);
+    let volume = only(&mut scene);
+    assert!(volume.dies_with_vm && volume.last_seen_attached);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use super::{Clocks, Evidence, Policy, Reason, Testimony, Volume, Witnesses, verd
 use crate::{
     Lock,
     cloud::{Reading, witness},
-    evidence::fixtures::{Scene, csi},
+    evidence::fixtures::{Scene, cloud_listing, csi},
     time::Time,
 };
 
@@ -258,9 +258,8 @@ impl State {
 }
 
 fn cloud_reading(listed: Option<bool>) -> Reading {
-    let drivers = vec![DRIVER.to_owned()];
     let Some(listed) = listed else {
-        let cause = "no answer".into();
+        let (cause, drivers) = ("no answer".into(), vec![DRIVER.into()]);
         return Reading::Unknown { cause, drivers };
     };
     let disk = witness::Disk {
@@ -268,15 +267,7 @@ fn cloud_reading(listed: Option<bool>) -> Reading {
         handles: vec!["h".into()],
         ..witness::Disk::default()
     };
-    Reading::Seen {
-        scope: String::new(),
-        drivers,
-        vm: witness::Vm {
-            disks: listed.then_some(disk).into_iter().collect(),
-            ..witness::Vm::default()
-        },
-        settled: true,
-    }
+    cloud_listing(DRIVER, listed.then_some(disk).into_iter().collect())
 }
 
 impl Model for Deletion {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::sources;
 use crate::{
-    evidence::drivers::{handle_key, volume_marks},
+    evidence::drivers::{disk_key, handle_key, volume_marks},
     k8s::{Fields, Key, Kind, Mirrored},
     time::Time,
     verdict::{Stay, VolumeId},
@@ -195,7 +195,7 @@ impl Mirrored for PersistentVolume {
         let id = &self.id;
         let handles = (self.aliases.iter().chain([&id.handle]))
             .filter(|handle| !handle.is_empty())
-            .map(|handle| handle_key(&id.driver, handle));
+            .flat_map(|handle| [handle_key(&id.driver, handle), disk_key(&id.driver, handle)]);
         let claim = (!id.claim.is_empty()).then(|| claim_key(&id.claim));
         handles.chain(claim).chain(self.marks.clone()).collect()
     }
