@@ -1,6 +1,11 @@
 //! Start-up and shutdown: check what can be checked, open the ports, take the Lease, run.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use kube::api::ListParams;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -132,6 +137,12 @@ async fn bind(
     let Some(address) = address else {
         return Ok(None);
     };
+    // On Linux this takes IPv4 too, and a pod may have only an IPv6 address.
+    if address.ip() == Ipv4Addr::UNSPECIFIED
+        && let Ok(both) = TcpListener::bind((Ipv6Addr::UNSPECIFIED, address.port())).await
+    {
+        return Ok(Some(both));
+    }
     let bound = TcpListener::bind(address).await;
     bound.map(Some).map_err(|cause| Error::Listen {
         flag,

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::IN_FLIGHT;
 use crate::{
     capi::Cluster,
-    k8s::{self, Api, Fields, Key, Kind, kubeconfig},
+    k8s::{self, Api, Fields, Key, Kind, Mirrored, kubeconfig},
     kubectl::{
         PART_OF,
         cli::Disarm,
@@ -125,10 +125,17 @@ async fn reason_to_keep(
         Kind::new("apps/v1", "StatefulSet", "statefulsets"),
         pods(),
         Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+        Kind::new("batch/v1", "CronJob", "cronjobs"),
+        // A cluster that manages itself may keep its own Cluster here.
+        Cluster::kind(),
     ] {
-        let found = api
+        let found = match api
             .list(&kind, &account.namespace, &ListParams::default())
-            .await?;
+            .await
+        {
+            Err(error) if error.code == 404 => continue,
+            listed => listed?,
+        };
         if let Some(other) = found.iter().find(|object| !is_agent(object, account)) {
             return Ok(Some(format!(
                 "it holds {}/{}",
