@@ -58,7 +58,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy $(CARGO) --all-targets -- --deny warnings
 	"$$(tests/tools buf)" lint proto
-	"$$(tests/tools shellcheck)" $(SCRIPTS)
+	"$$(tests/tools shellcheck)" --external-sources --check-sourced $(SCRIPTS)
 	! gofmt -l $(FIXTURES) | grep .
 	$(foreach fixture,$(FIXTURES),CGO_ENABLED=0 go -C $(fixture) vet . &&) true
 
