@@ -188,13 +188,15 @@ impl Deletion {
         }
     }
 
-    /// With nothing changing any more, two passes a tick apart end in a release or a named hold.
+    /// With nothing changing any more, the deletion ends or is held by name within two ticks: one
+    /// for a timeout or a restart's grace, and one for the doubt that may follow it.
     fn settles(&self, state: &State, witnesses_answer: bool) -> bool {
         let (mut side, mut guest) = (state.true_cloud_side(), Read::Live(state.disk));
         if !witnesses_answer {
             (side.attachment, side.listed, guest) = (Read::Failed, None, Read::Failed);
         }
         let later = self.decide((state.coordinator, side, guest)).after.ticked();
+        let later = self.decide((later, side, guest)).after.ticked();
         let last = self.decide((later, side, guest));
         if witnesses_answer && state.is_clean() {
             return last.release && last.reason == Reason::Detached;

@@ -78,7 +78,8 @@ pub fn risk_is_unknown(evidence: &Evidence) -> bool {
     let unasked = |volume: &Volume| {
         volume.said.cloud.finding == Finding::Unknown && worth_protecting(volume, evidence)
     };
-    evidence.said.cloud.finding == Finding::Unknown
+    evidence.node.is_some()
+        && evidence.said.cloud.finding == Finding::Unknown
         && evidence.vm != Vm::Gone
         && (evidence.said.kubernetes.finding == Finding::Unknown
             || evidence.volumes.iter().any(unasked))
