@@ -13,7 +13,10 @@ use crate::{
 };
 
 const LEASE_DURATION: Duration = Duration::from_secs(15);
-const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+/// Longer than the Lease on purpose. A slow leader that nobody has replaced does more good by going
+/// on than by starting again, and two leaders do no harm. One that is cut off must still let its
+/// agents go well within the doubt timeout.
+const RENEW_DEADLINE: Duration = Duration::from_secs(45);
 const POLL: Duration = Duration::from_secs(2);
 
 pub struct Lease {
