@@ -238,6 +238,7 @@ fn bad_values_are_refused_by_name() {
         ),
         (COORDINATOR, json!({ "doubtTimeout": 120 }), "doubtTimeout"),
         (COORDINATOR, json!({ "holdTimeout": "0s" }), "holdTimeout"),
+        (COORDINATOR, json!({ "doubtTimeout": "0s" }), "doubtTimeout"),
         (
             COORDINATOR,
             json!({ "agent.privilege": false }),
@@ -310,6 +311,20 @@ fn bad_values_are_refused_by_name() {
         let complaint = error.rsplit_once("from [").map_or("", |(before, _)| before);
         assert!(complaint.contains(cause), "{values}: {error}");
     }
+}
+
+#[test]
+fn a_namespace_that_holds_other_things_is_not_taken_over() -> Result<()> {
+    for mut values in [
+        json!({ "agent.namespace.name": "kube-system" }),
+        json!({ "clusterNamespaces": ["unmoor-system"] }),
+    ] {
+        let error = Objects::render(COORDINATOR, &values).expect_err(&values.to_string());
+        assert!(error.to_string().contains("namespace.create"), "{error}");
+        values["agent.namespace.create"] = false.into();
+        Objects::render(COORDINATOR, &values)?;
+    }
+    Ok(())
 }
 
 #[test]

@@ -27,6 +27,9 @@
 {{- if and $.Values.rbac.secretNamespaces (not (has $namespace $.Values.rbac.secretNamespaces)) }}
 {{- fail (printf "clusterNamespaces has %s, but rbac.secretNamespaces does not: its kubeconfigs could not be read" $namespace) }}
 {{- end }}
+{{- if and $agent.Values.namespace.create (eq $namespace $agent.Values.namespace.name) }}
+{{- fail (printf "clusterNamespaces has %s, which is also agent.namespace.name: removing the agent from a cluster that manages itself would delete its Clusters. Choose another, or turn off agent.namespace.create" $namespace) }}
+{{- end }}
 {{- $common := dict "root" $ "namespace" $namespace "labels" $labels }}
 {{- range $parts }}
 ---

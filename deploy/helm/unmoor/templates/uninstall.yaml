@@ -43,6 +43,8 @@ kind: Job
 {{ include "unmoor.metadata" (merge (dict "annotations" (dict "helm.sh/hook-weight" "1")) $common) }}
 spec:
   backoffLimit: 3
+  {{- /* Helm leaves a Job that cannot start, which would otherwise disarm whenever it finally can. */}}
+  activeDeadlineSeconds: 600
   template:
     metadata:
       labels:

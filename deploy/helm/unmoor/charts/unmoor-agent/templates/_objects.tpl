@@ -1,6 +1,9 @@
 {{/* The chart `unmoor` includes these too, so they must not depend on the release. */}}
 
 {{- define "unmoor-agent.namespace" -}}
+{{- if has .Values.namespace.name (list "default" "kube-system" "kube-public" "kube-node-lease") }}
+{{- fail (printf "the namespace %s is the cluster's own, and must keep its labels: turn off the agent's namespace.create" .Values.namespace.name) }}
+{{- end -}}
 apiVersion: v1
 kind: Namespace
 metadata:
