@@ -19,7 +19,7 @@ pub fn let_stand(now: &mut Witnesses, before: &Witnesses, binding: bool) {
         (&mut now.kubernetes, &before.kubernetes),
         (&mut now.cloud, &before.cloud),
     ] {
-        // Older Cluster API releases can go back from the hook stage to the drain.
+        // Cluster API can go back from the hook stage to the drain.
         let binds = binding || before.standing;
         if binds && now.finding == Finding::Unknown && before.finding.objects() {
             // What helps now is to get the witness back.

@@ -225,6 +225,13 @@ fn a_drain_skipped_for_no_known_cause_holds_until_the_printed_command_is_run() -
         let deletion = &scene.object.seen()["status"]["deletion"];
         Ok(deletion["waitForPreTerminateHookStartTime"].is_string())
     })?;
+    // Until its own cache has that time too, it would still drain.
+    let touch = json!({ "spec": { "deletion": { "nodeDeletionTimeoutSeconds": 11 } } });
+    scene.object.patch(&touch)?;
+    let generation = scene.object.get()?["metadata"]["generation"].take();
+    world.wait_until("Cluster API to read its own write", || {
+        Ok(scene.object.seen()["status"]["observedGeneration"] == generation)
+    })?;
     label(&control_plane(&world), CONTROL_PLANE_LABEL, Some(""))?;
     world.coordinator.start(PATIENT)?;
     scene.shows(&[])?;
