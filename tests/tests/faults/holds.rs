@@ -70,6 +70,10 @@ fn every_kind_of_holder_holds_and_is_named() -> Result<()> {
         kind: kind.into(),
         ..Holder::default()
     };
+    let unattended = Holder {
+        detail: "kept alive by /run/ns".into(),
+        ..ownerless(HoldKind::Mount)
+    };
     let luks = Holder {
         device: "dm-3".into(),
         ..ownerless(HoldKind::StackedDevice)
@@ -79,7 +83,8 @@ fn every_kind_of_holder_holds_and_is_named() -> Result<()> {
             ownerless(HoldKind::Kernel),
             &["kernel still holds the filesystem"][..],
         ),
-        (ownerless(HoldKind::Mount), &["namespace with no process"]),
+        (ownerless(HoldKind::Mount), &["the host's own namespace"]),
+        (unattended, &["namespace with no process", "/run/ns"]),
         (luks, &["dm-3"]),
         (ownerless(HoldKind::Swap), &["swap"]),
         (

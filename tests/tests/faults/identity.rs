@@ -112,6 +112,8 @@ fn a_new_node_with_an_old_name_shares_no_evidence_with_the_old_one() -> Result<(
     let provider_id = new.infra.get()?["spec"]["providerID"].take();
     let token = replace_node(&old, text(&provider_id), &status)?;
     world.wait_until("the successor to run", || {
+        // Cluster API takes the new Node's events to the Machine that had its name first.
+        new.infra.nudge()?;
         Ok(new.object.seen()["status"]["phase"] == "Running")
     })?;
 
