@@ -179,6 +179,8 @@ impl<'a> Hearing<'a> {
     async fn rescan(&mut self, patience: Duration) -> bool {
         let (machine, tenant) = (self.machine, &self.view.tenant);
         self.unanswered = false;
+        // The stream may have been cut while the cloud side was being read.
+        let _ = timeout(patience, self.workload.agents.reconnected(self.node)).await;
         let (session, latest) = match self.workload.agents.witness(machine, self.node, tenant) {
             Ok(witness) => witness,
             Err(silence) => {
