@@ -129,7 +129,8 @@ impl<'a> Deletion<'a> {
             let standing = truth.leaves_standing(&verdict.reason, &verdict.message);
             holdable_since = ((standing || truth.may_be_held()) && !self.host.mended)
                 .then(|| holdable_since.unwrap_or_else(Instant::now));
-            if holdable_since.is_some_and(|since| since.elapsed() > HOLD_PROOF)
+            if self.soak.options.mends
+                && holdable_since.is_some_and(|since| since.elapsed() > HOLD_PROOF)
                 && changed.elapsed() > HOLD_PROOF
                 && (standing || truth.bears_out(&verdict.reason, &verdict.message))
             {

@@ -47,6 +47,8 @@ pub struct Options<'a> {
     pub lanes: usize,
     /// A deletion gets this long under faults and as long again without, before it is wedged.
     pub patience: Duration,
+    /// Whether a Machine that is rightly held has its trouble mended after a while.
+    pub mends: bool,
     /// Coordinator flags that the oracle is not told of.
     pub flags: &'a [(&'a str, &'a str)],
     /// Called with the number of deletions finished, and the last of them.
@@ -59,6 +61,7 @@ impl Default for Options<'_> {
             fault_seed: None,
             lanes: 16,
             patience: DEADLINE,
+            mends: true,
             flags: &[],
             progress: |_, _| {},
         }

@@ -39,7 +39,12 @@ fn misconfigured(name: &str, volume: VolumePlan, options: &Options<'_>) -> Resul
         volumes: vec![volume],
         ..Plan::default()
     };
-    let mut report = soak::run(&World::new(name)?, [plan].into_iter(), options)?;
+    // On a slow machine the trouble could be mended before the coordinator has gone wrong.
+    let options = Options {
+        mends: false,
+        ..*options
+    };
+    let mut report = soak::run(&World::new(name)?, [plan].into_iter(), &options)?;
     let finding = report.cases.remove(0).finding;
     assert_eq!(finding.aborted, None);
     Ok(finding)
