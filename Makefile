@@ -6,8 +6,11 @@ SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh\b' .ci tests $(wildcard deploy))
 CARGO := --workspace --locked
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-# Tests spend most of their time waiting, so more of them than cores can run at once.
-THREADS ?= 4
+# Most tests spend their time waiting, so four run at once. An emulated machine needs a core, and
+# the nodes of suite guest would take each other's loop devices for their own.
+THREADS_guest := 1
+THREADS_install := 2
+THREADS_vm := 2
 
 # Builds run as the user. Only the rig runs as root, and it shares the user's tool cache.
 export UNMOOR_RIG_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/unmoor
@@ -76,9 +79,10 @@ suites: tools
 	$(if $(filter guest install vm,$(or $(SUITE),$(SUITES))),tests/scripts/debian >/dev/null)
 	$(if $(filter install,$(or $(SUITE),$(SUITES))),tests/tools csi helm kube-scheduler kubelet >/dev/null)
 	cargo build $(CARGO) --bins --examples $(SELECTED)
-	cargo test $(CARGO) $(SELECTED) --no-fail-fast \
+	failed=; $(foreach suite,$(or $(SUITE),$(SUITES)),cargo test $(CARGO) --test=$(suite) \
 		--config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/as-root"]' \
-		-- --test-threads=$(THREADS) $(ONLY)
+		-- --test-threads=$(or $(THREADS),$(THREADS_$(suite)),4) $(ONLY) || failed="$$failed $(suite)";) \
+		[ -z "$$failed" ] || { echo "failed:$$failed" >&2; exit 1; }
 
 tools:
 	@tests/tools etcd kube-apiserver kube-controller-manager kubectl grpcurl capi capi-crds >/dev/null
