@@ -90,8 +90,12 @@ fn a_full_disk_is_not_fatal_and_its_journal_is_not_believed() -> Result<()> {
         "stage data /dev/{disk}; await grep -q 'No space left' /var/lib/log; unstage data"
     ))?;
     assert_eq!(node.inspect()?.disk(&disk)["state"], "unknown");
-    node.sh("rm $UNMOOR_STATE_DIR/ballast; remembered vol-data")?;
-    node.await_state("data", "idle").map(drop)
+    node.sh("rm $UNMOOR_STATE_DIR/ballast; remembered vol-data
+        await sh -c '! ls $UNMOOR_STATE_DIR/*.stale'")?;
+    // The agent may have seen only the global mount, which does not give the PV's name.
+    let volume = &node.inspect()?.0["volumes"][0];
+    assert_eq!([&volume["handle"], &volume["state"]], ["vol-data", "idle"]);
+    Ok(())
 }
 
 #[test]
