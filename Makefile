@@ -11,6 +11,8 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 THREADS_guest := 1
 THREADS_install := 2
 THREADS_vm := 2
+# Gardener's controller rests for 5 s after each step of a deletion.
+THREADS_gardener := 7
 
 # Builds run as the user. Only the rig runs as root, and it shares the user's tool cache.
 export UNMOOR_RIG_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/unmoor
@@ -19,6 +21,12 @@ export UNMOOR_RIG_CAPI := $(abspath $(CAPI))
 endif
 ifdef CAPI_CRDS
 export UNMOOR_RIG_CAPI_CRDS := $(abspath $(CAPI_CRDS))
+endif
+ifdef MCM
+export UNMOOR_RIG_MCM := $(abspath $(MCM))
+endif
+ifdef MCM_CRDS
+export UNMOOR_RIG_MCM_CRDS := $(abspath $(MCM_CRDS))
 endif
 
 .PHONY: images push manifests help demo soak test check lint unit package suites tools
@@ -76,6 +84,7 @@ suites: SELECTED := $(addprefix --test=,$(or $(SUITE),$(SUITES)))
 suites: tools
 	$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite "$(SUITE)"; the suites are: $(SUITES)))
 	$(if $(filter cloud,$(or $(SUITE),$(SUITES))),tests/tools vcsim moto >/dev/null)
+	$(if $(filter gardener,$(or $(SUITE),$(SUITES))),tests/tools helm $(if $(MCM),,mcm) $(if $(MCM_CRDS),,mcm-crds) >/dev/null)
 	$(if $(filter guest install vm,$(or $(SUITE),$(SUITES))),tests/scripts/debian >/dev/null)
 	$(if $(filter install,$(or $(SUITE),$(SUITES))),tests/tools csi helm kube-scheduler kubelet >/dev/null)
 	cargo build $(CARGO) --bins --examples $(SELECTED)
