@@ -15,6 +15,7 @@ pub mod host;
 pub mod kubernetes;
 pub mod loops;
 pub mod node;
+pub mod scene;
 pub mod soak;
 pub mod unmoor;
 pub mod vm;

@@ -278,9 +278,10 @@ pub fn is_deleting(object: &Value) -> bool {
     object["metadata"]["deletionTimestamp"].is_string()
 }
 
-/// The object's condition of this type, or null.
+/// The object's condition of this type, or null. Of a v1beta1 object's two lists, reads the newer.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    let mut conditions = items(&object["status"]["conditions"]).iter();
+    let status = &object["status"];
+    let mut conditions = items(&status.get("v1beta2").unwrap_or(status)["conditions"]).iter();
     conditions
         .find(|entry| entry["type"] == kind)
         .unwrap_or(&Value::Null)

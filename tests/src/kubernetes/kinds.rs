@@ -52,6 +52,9 @@ pub const CRD: Kind = Kind::new(
 pub const CSI_DRIVER: Kind = Kind::new(STORAGE, "CSIDriver", "csidrivers");
 pub const DAEMON_SET: Kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
 pub const DEPARTURE: Kind = Kind::new("unmoor.dev/v1alpha1", "Departure", "departures");
+pub const DISRUPTION_BUDGET: Kind =
+    Kind::new("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
+pub const DRAIN_RULE: Kind = Kind::new(CAPI, "MachineDrainRule", "machinedrainrules");
 pub const EVENT: Kind = Kind::new("events.k8s.io/v1", "Event", "events");
 pub const INFRA_MACHINE: Kind = Kind::new(
     "infrastructure.rig.unmoor.dev/v1",
@@ -65,4 +68,5 @@ pub const PERSISTENT_VOLUME: Kind = Kind::new("v1", "PersistentVolume", "persist
 pub const POD: Kind = Kind::new("v1", "Pod", "pods");
 pub const SECRET: Kind = Kind::new("v1", "Secret", "secrets");
 pub const SERVICE_ACCOUNT: Kind = Kind::new("v1", "ServiceAccount", "serviceaccounts");
+pub const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
 pub const VOLUME_ATTACHMENT: Kind = Kind::new(STORAGE, "VolumeAttachment", "volumeattachments");

@@ -12,7 +12,7 @@ use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags};
 use serde_json::json;
 
 use super::{
-    Api, ControlPlane,
+    Api, Contract, ControlPlane,
     kinds::{CRD, INFRA_GROUP, INFRA_MACHINE},
 };
 use crate::{
@@ -38,6 +38,23 @@ impl Management {
         share(&SHARED, Self::start)
     }
 
+    /// The same, or a second one with a Cluster API release that serves only v1beta1.
+    pub fn serving(contract: Contract) -> Result<&'static Self> {
+        static OLDER: OnceLock<Result<Management>> = OnceLock::new();
+        match contract {
+            Contract::V1beta2 => Self::shared(),
+            Contract::V1beta1 => share(&OLDER, Self::start_v1beta1),
+        }
+    }
+
+    fn start_v1beta1() -> Result<Self> {
+        let plane = ControlPlane::start("management-v1beta1")?;
+        install_crd_folder(&plane.api, &tool("capi-v1beta1-crds")?)?;
+        plane.api.install_crds(&unmoor_crds()?)?;
+        let dir = scratch::directory("cluster-api-v1beta1")?;
+        Self::run(plane, command(tool("capi-v1beta1")?), &dir)
+    }
+
     fn start() -> Result<Self> {
         let management = Self::on(ControlPlane::start("management")?)?;
         management.plane.api.install_crds(&unmoor_crds()?)?;
@@ -47,11 +64,15 @@ impl Management {
     /// Puts Cluster API, but nothing of Unmoor's, on a control plane. One for each process.
     pub fn on(plane: ControlPlane) -> Result<Self> {
         let dir = scratch::directory("cluster-api")?;
-        let mut controller = match env::var_os("UNMOOR_RIG_CAPI") {
+        let controller = match env::var_os("UNMOOR_RIG_CAPI") {
             Some(binary) => stock_controller(binary.as_ref(), &dir)?,
             None => command(tool("capi")?),
         };
         install_cluster_api_crds(&plane.api)?;
+        Self::run(plane, controller, &dir)
+    }
+
+    fn run(plane: ControlPlane, mut controller: Command, dir: &Path) -> Result<Self> {
         plane.api.install_crds(&infra_machine_crd())?;
         controller.arg("--kubeconfig").arg(&plane.kubeconfig_file);
         let controller = Process::start(controller, &dir.join("controller.log"))?;
@@ -69,7 +90,11 @@ impl Management {
 pub fn install_cluster_api_crds(api: &Api) -> Result<()> {
     let crds = env::var_os("UNMOOR_RIG_CAPI_CRDS");
     let crds = crds.map_or_else(|| tool("capi-crds"), |dir| Ok(PathBuf::from(dir)))?;
-    for file in fs::read_dir(&crds).with_context(|| format!("reading {}", crds.display()))? {
+    install_crd_folder(api, &crds)
+}
+
+fn install_crd_folder(api: &Api, crds: &Path) -> Result<()> {
+    for file in fs::read_dir(crds).with_context(|| format!("reading {}", crds.display()))? {
         api.install_crds(&fs::read_to_string(file?.path())?)?;
     }
     Ok(())
@@ -127,7 +152,7 @@ fn infra_machine_crd() -> String {
         "kind": CRD.name,
         "metadata": {
             "name": format!("{}.{INFRA_GROUP}", INFRA_MACHINE.plural),
-            "labels": { "cluster.x-k8s.io/v1beta2": "v1" },
+            "labels": { "cluster.x-k8s.io/v1beta1": "v1", "cluster.x-k8s.io/v1beta2": "v1" },
         },
         "spec": {
             "group": INFRA_GROUP,

@@ -1,11 +1,13 @@
 //! Real control planes, and a blocking JSON client for them.
 
 pub mod api;
+mod contract;
 pub mod kinds;
 mod management;
 mod mirror;
 mod server;
 
 pub use api::{Api, Object};
+pub use contract::Contract;
 pub use management::{Management, install_cluster_api_crds, spare_workload_cluster};
 pub use server::{ControlPlane, RealPods};

@@ -1,4 +1,4 @@
-//! etcd, kube-apiserver and the attach/detach controller.
+//! etcd, kube-apiserver, and the attach/detach and StatefulSet controllers.
 
 use std::{
     fs,
@@ -150,7 +150,7 @@ fn start_controller_manager(dir: &Path, real_pods: bool) -> Result<Process> {
     let mut manager = command(tool("kube-controller-manager")?);
     manager.current_dir(dir).args([
         "--kubeconfig=kubeconfig",
-        "--controllers=persistentvolume-attach-detach-controller",
+        "--controllers=persistentvolume-attach-detach-controller,statefulset",
         "--leader-elect=false",
         "--secure-port=0",
         "--kube-api-qps=200",

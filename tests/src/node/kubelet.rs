@@ -12,7 +12,7 @@ use nix::mount::{MsFlags, mount, umount};
 use serde_json::{Value, json};
 
 use super::{
-    DRIVER, Node, Volume,
+    Claim, DRIVER, Node, Volume,
     guest::{KUBELET_ROOT, bind},
 };
 use crate::{
@@ -45,26 +45,35 @@ impl Node {
         volume_count: usize,
         edit: impl FnOnce(&mut Value),
     ) -> Result<Vec<Arc<Volume>>> {
-        let guest = self.guest()?;
         let provision =
-            |index| Volume::provision(self, &format!("data-{name}-{index}")).map(Arc::new);
-        let volumes = (0..volume_count)
+            |index| Claim::provision(&self.api, &self.namespace, &format!("data-{name}-{index}"));
+        let claims = (0..volume_count)
             .map(provision)
             .collect::<Result<Vec<_>>>()?;
-        lock(&self.volumes).extend(volumes.iter().cloned());
-
-        let object = self.api.watched(POD, &self.namespace, name)?;
-        let claims: Vec<_> = volumes
+        let volumes: Vec<_> = claims
             .iter()
-            .map(|v| json!({ "name": v.claim, "persistentVolumeClaim": { "claimName": v.claim } }))
+            .map(|c| json!({ "name": c.name, "persistentVolumeClaim": { "claimName": c.name } }))
             .collect();
         let mut body = json!({ "spec": {
             "nodeName": self.name(),
             "containers": [{ "name": "app", "image": "app" }],
-            "volumes": claims,
+            "volumes": volumes,
         }});
         edit(&mut body);
-        let uid = text(&object.create(body)?["metadata"]["uid"]).to_owned();
+        let pod = self.api.object(POD, &self.namespace, name).create(body)?;
+        self.start_pod(&pod, &claims)
+    }
+
+    /// Runs a pod that is bound to this node. Returns once these claims of its are mounted.
+    pub fn start_pod(&self, pod: &Value, claims: &[Claim]) -> Result<Vec<Arc<Volume>>> {
+        let guest = self.guest()?;
+        let volumes = (claims.iter())
+            .map(|claim| Volume::on(self, claim).map(Arc::new))
+            .collect::<Result<Vec<_>>>()?;
+        lock(&self.volumes).extend(volumes.iter().cloned());
+        let name = text(&pod["metadata"]["name"]);
+        let object = self.api.watched(POD, &self.namespace, name)?;
+        let uid = text(&pod["metadata"]["uid"]).to_owned();
         let pod = Pod {
             object,
             uid,
@@ -78,7 +87,7 @@ impl Node {
         let mut pods = lock(&self.pods);
         pods.push(pod);
         self.report_volumes_in_use(&pods)?;
-        let mounted = count(volume_count, "volume");
+        let mounted = count(volumes.len(), "volume");
         self.timeline.say(
             Voice::Kubelet,
             format!("pod {name} runs with {mounted} mounted"),

@@ -15,7 +15,7 @@ use serde_json::json;
 use unmoor_proto::v1::Snapshot;
 
 pub use guest::{Guest, Holder};
-pub use volume::{Detach, Volume};
+pub use volume::{Claim, Detach, Volume};
 
 use crate::{
     host::{

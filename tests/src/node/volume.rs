@@ -15,7 +15,7 @@ use super::{DRIVER, Node, guest::KUBELET_ROOT};
 use crate::{
     host::{lock, random_hex, wait::wait_until},
     kubernetes::{
-        Object,
+        Api, Object,
         api::{is_deleting, unless_gone},
         kinds::{CLAIM, PERSISTENT_VOLUME, VOLUME_ATTACHMENT},
     },
@@ -41,7 +41,14 @@ impl Detach {
     pub const PROMPTLY: Self = Self::After(Duration::ZERO);
 }
 
-/// A bound CSI volume with an ext4 filesystem, for one node.
+/// A claim that is bound to a CSI volume.
+pub struct Claim {
+    pub name: String,
+    pub persistent_volume: String,
+    handle: String,
+}
+
+/// A claim's volume on one node. Its ext4 filesystem is made on attach, so no data moves with it.
 pub struct Volume {
     pub claim: String,
     pub persistent_volume: String,
@@ -62,34 +69,45 @@ struct Progress {
     done: Option<Detach>,
 }
 
-impl Volume {
-    pub(super) fn provision(node: &Node, claim: &str) -> Result<Self> {
+impl Claim {
+    pub fn provision(api: &Api, namespace: &str, claim: &str) -> Result<Self> {
         let id = random_hex(8);
         let (name, handle) = (format!("pvc-{id}"), format!("vol-{id}"));
         let (modes, size) = (json!(["ReadWriteOnce"]), json!({ "storage": "16Mi" }));
-        let claim_object = node.api.object(CLAIM, &node.namespace, claim);
+        let claim_object = api.object(CLAIM, namespace, claim);
         let created = claim_object.create(json!({ "spec": {
             "accessModes": modes,
             "resources": { "requests": size },
             "volumeName": name,
         }}))?;
-        let volume = node.api.object(PERSISTENT_VOLUME, "", &name);
+        let volume = api.object(PERSISTENT_VOLUME, "", &name);
         volume.create(json!({ "spec": {
             "accessModes": modes,
             "capacity": size,
-            "claimRef": { "kind": CLAIM.name, "namespace": node.namespace, "name": claim, "uid": created["metadata"]["uid"] },
+            "claimRef": { "kind": CLAIM.name, "namespace": namespace, "name": claim, "uid": created["metadata"]["uid"] },
             "csi": { "driver": DRIVER, "volumeHandle": handle, "fsType": "ext4" },
         }}))?;
         for object in [volume, claim_object] {
             object.patch_status(&json!({ "phase": "Bound" }))?;
         }
+        Ok(Self {
+            name: claim.into(),
+            persistent_volume: name,
+            handle,
+        })
+    }
+}
+
+impl Volume {
+    pub(super) fn on(node: &Node, claim: &Claim) -> Result<Self> {
+        let handle = claim.handle.clone();
         let attachment = format!(
             "csi-{}",
             sha256(&format!("{handle}{DRIVER}{}", node.name()))
         );
         Ok(Self {
-            claim: claim.into(),
-            persistent_volume: name,
+            claim: claim.name.clone(),
+            persistent_volume: claim.persistent_volume.clone(),
             handle,
             attachment: node.api.watched(VOLUME_ATTACHMENT, "", &attachment)?,
             loops: node.guest()?.loops.clone(),

@@ -16,7 +16,7 @@ use crate::{
     kubernetes::{
         Api, Object,
         api::{condition, is_deleting, text},
-        kinds::{EVENT, INFRA_GROUP, INFRA_MACHINE, MACHINE},
+        kinds::{EVENT, INFRA_MACHINE, MACHINE},
     },
     node::{Node, Volume},
     unmoor::{CONDITION, HOOK},
@@ -90,18 +90,18 @@ impl Machine {
         infra.create(json!({
             "metadata": { "labels": labels, "finalizers": ["rig.unmoor.dev/vm"] },
             "spec": { "providerID": provider_id },
-            "status": { "initialization": { "provisioned": true } },
+            "status": world.contract.provisioned(),
         }))?;
         let mut body = json!({
             "metadata": { "labels": labels },
             "spec": {
                 "clusterName": CLUSTER_NAME,
                 "bootstrap": { "dataSecretName": "none" },
-                "infrastructureRef": { "apiGroup": INFRA_GROUP, "kind": INFRA_MACHINE.name, "name": name },
+                "infrastructureRef": world.contract.infrastructure_ref(&world.namespace, name),
             },
         });
         edit(&mut body);
-        let object = api.watched(MACHINE, &world.namespace, name)?;
+        let object = api.watched(world.contract.kind(MACHINE), &world.namespace, name)?;
         object.create(body)?;
         let machine = Arc::new(Self {
             object,

@@ -19,7 +19,7 @@ use self::actors::{Actors, Stage};
 use crate::{
     host::{lock, process::log_tail, scratch},
     kubernetes::{
-        ControlPlane, Management, Object,
+        Contract, ControlPlane, Management, Object,
         api::condition,
         kinds::{CLUSTER, NAMESPACE, SECRET},
         spare_workload_cluster,
@@ -39,6 +39,8 @@ pub struct Options<'a> {
     pub coordinator: Option<&'a [(&'a str, &'a str)]>,
     /// Put Nodes, Pods and volumes on a second API server.
     pub separate_workload_cluster: bool,
+    /// Which Cluster API release manages it.
+    pub contract: Contract,
 }
 
 impl Default for Options<'_> {
@@ -48,6 +50,7 @@ impl Default for Options<'_> {
             // No test should pass because doubt ran out, unless it asks for that.
             coordinator: Some(&[("--doubt-timeout", "1h")]),
             separate_workload_cluster: false,
+            contract: Contract::V1beta2,
         }
     }
 }
@@ -56,6 +59,7 @@ impl Default for Options<'_> {
 pub struct World {
     pub namespace: String,
     pub cluster: Object,
+    pub contract: Contract,
     pub management: &'static ControlPlane,
     pub workload: &'static ControlPlane,
     pub coordinator: Arc<Coordinator>,
@@ -75,7 +79,7 @@ impl World {
     }
 
     pub fn with(name: &str, options: &Options) -> Result<Self> {
-        let shared = Management::shared()?;
+        let shared = Management::serving(options.contract)?;
         let management = &shared.plane;
         let mut workload = management;
         management
@@ -91,7 +95,12 @@ impl World {
         let stage = Arc::new(Stage::new(shared, workload, coordinator.clone()));
         let world = Self {
             namespace: name.into(),
-            cluster: management.api.watched(CLUSTER, name, CLUSTER_NAME)?,
+            cluster: (management.api).watched(
+                options.contract.kind(CLUSTER),
+                name,
+                CLUSTER_NAME,
+            )?,
+            contract: options.contract,
             management,
             workload,
             coordinator,

@@ -1,36 +1,6 @@
-//! Machines whose disks exist only on paper: in the API and in a scripted agent's snapshots.
+//! The rig's Machines on paper, and a bare stream for tests of the protocol.
 
-mod paper;
-mod scene;
 mod wire;
-pub mod worlds;
 
-use anyhow::{Context, Result};
-use k8s_openapi::jiff::Timestamp;
-use serde_json::{Value, json};
-use unmoor_tests::kubernetes::{Object, api::text};
-
-pub use paper::{Paper, Trace, holder};
-pub use scene::Scene;
-pub use unmoor_tests::assert_mentions;
+pub use unmoor_tests::{assert_mentions, scene::*};
 pub use wire::{Line, connect};
-
-pub const EXCLUDE_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
-pub const EXCLUDE_WAIT: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
-pub const HOOK_STAGE: &str = "WaitingForPreTerminateHook";
-
-/// Sets an annotation or, with `None`, removes it.
-pub fn annotate(object: &Object, key: &str, value: Option<&str>) -> Result<()> {
-    object.patch(&json!({ "metadata": { "annotations": { key: value } } }))?;
-    Ok(())
-}
-
-/// Sets a label or, with `None`, removes it.
-pub fn label(object: &Object, key: &str, value: Option<&str>) -> Result<()> {
-    object.patch(&json!({ "metadata": { "labels": { key: value } } }))?;
-    Ok(())
-}
-
-pub fn time(value: &Value) -> Result<Timestamp> {
-    (text(value).parse()).with_context(|| format!("{value} is not a time"))
-}

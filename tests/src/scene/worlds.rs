@@ -4,7 +4,8 @@ use std::{net::SocketAddr, sync::OnceLock, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
-use unmoor_tests::{
+
+use crate::{
     binaries::tool,
     host::{free_address, process::command},
     kubernetes::{

@@ -1,4 +1,4 @@
-//! One Machine with a scripted agent, and the checks that this suite makes of it.
+//! One Machine with a scripted agent, and the checks that tests make of it.
 
 use std::{
     cell::RefCell,
@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use unmoor_proto::v1::Snapshot;
-use unmoor_tests::{
+
+use super::{EXCLUDE_DRAIN, EXCLUDE_WAIT, PACING_HOOK, Paper, Trace, time, worlds::TIMEOUT};
+use crate::{
+    assert_mentions,
     host::{random_hex, wait::stays},
     kubernetes::{
         Object,
@@ -21,8 +24,6 @@ use unmoor_tests::{
     unmoor::{Coordinator, HOOK, ScriptedAgent, credentials::AUDIENCE},
     world::{Machine, Verdict, World},
 };
-
-use super::{EXCLUDE_DRAIN, EXCLUDE_WAIT, Paper, Trace, assert_mentions, time, worlds::TIMEOUT};
 
 pub struct Scene<'a> {
     pub world: &'a World,
@@ -295,7 +296,8 @@ impl Drop for Scene<'_> {
         let own = log.lines().filter(|line| line.contains(self.name()));
         own.for_each(|line| eprintln!("{line}"));
         if is_deleting(&self.object.seen()) {
-            let annotations = json!({ HOOK: null, EXCLUDE_DRAIN: "", EXCLUDE_WAIT: "" });
+            let annotations =
+                json!({ HOOK: null, PACING_HOOK: null, EXCLUDE_DRAIN: "", EXCLUDE_WAIT: "" });
             let patch = json!({ "metadata": { "annotations": annotations } });
             self.object.patch(&patch).ok();
         }

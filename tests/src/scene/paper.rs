@@ -5,12 +5,13 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use unmoor_proto::v1::{Disk, GuestVolume, HoldKind, Holder, Transport, UseState};
-use unmoor_tests::{
+
+use crate::{
     host::random_hex,
     kubernetes::{
         Api, Object,
         api::text,
-        kinds::{PERSISTENT_VOLUME, VOLUME_ATTACHMENT},
+        kinds::{PERSISTENT_VOLUME, POD, VOLUME_ATTACHMENT},
     },
 };
 
@@ -23,6 +24,7 @@ pub struct Paper {
     pub device: String,
     pub object: Object,
     pub attachment: Object,
+    api: Api,
     node: String,
 }
 
@@ -69,6 +71,7 @@ impl Paper {
             device: format!("sd{}", &id[..4]),
             object,
             attachment: api.object(VOLUME_ATTACHMENT, "", &format!("csi-{id}")),
+            api: api.clone(),
             node: node.into(),
         })
     }
@@ -91,16 +94,39 @@ impl Paper {
 
     /// Gives it a VolumeAttachment with this status, and the attacher's finalizer.
     pub fn attach_with(&self, status: &Value) -> Result<()> {
-        self.attachment.create(json!({
+        self.create_attachment(&self.attachment, &self.node, status)
+    }
+
+    /// Gives it one more VolumeAttachment, on any node.
+    pub fn attach_to(&self, node: &str, attached: bool) -> Result<Object> {
+        let name = format!("csi-{}", random_hex(8));
+        let attachment = self.api.object(VOLUME_ATTACHMENT, "", &name);
+        self.create_attachment(&attachment, node, &json!({ "attached": attached }))?;
+        Ok(attachment)
+    }
+
+    fn create_attachment(&self, attachment: &Object, node: &str, status: &Value) -> Result<()> {
+        attachment.create(json!({
             "metadata": { "finalizers": ["external-attacher/rig"] },
             "spec": {
                 "attacher": self.driver,
-                "nodeName": self.node,
+                "nodeName": node,
                 "source": { "persistentVolumeName": self.object.name },
             },
         }))?;
-        self.attachment.patch_status(status)?;
+        attachment.patch_status(status)?;
         Ok(())
+    }
+
+    /// Creates a Pending pod that has its claim and no node yet.
+    pub fn want(&self) -> Result<Object> {
+        let (namespace, claim) = self.claim.split_once('/').unwrap_or_default();
+        let pod = self.api.object(POD, namespace, &format!("wants-{claim}"));
+        pod.create(json!({ "spec": {
+            "containers": [{ "name": "app", "image": "app" }],
+            "volumes": [self.pod_volume()],
+        }}))?;
+        Ok(pod)
     }
 
     /// Removes its VolumeAttachment.
@@ -171,16 +197,19 @@ impl Trace {
     }
 
     /// Edits its first disk.
+    #[must_use]
     pub fn with(mut self, edit: impl FnOnce(&mut Disk)) -> Self {
         edit(&mut self.disks[0]);
         self
     }
 
+    #[must_use]
     pub fn with_serial(self, serial: &str) -> Self {
         self.with(|disk| disk.identity.get_or_insert_default().serial = serial.into())
     }
 
     /// As a network filesystem, with no disk.
+    #[must_use]
     pub fn over_nfs(mut self) -> Self {
         self.disks.clear();
         self.volumes[0].disks.clear();

@@ -1,0 +1,35 @@
+//! Machines whose disks exist only on paper: in the API and in a scripted agent's snapshots.
+
+mod machine;
+mod paper;
+pub mod worlds;
+
+use anyhow::{Context, Result};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+pub use machine::Scene;
+pub use paper::{Paper, Trace, holder};
+
+use crate::kubernetes::{Object, api::text};
+
+pub const EXCLUDE_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
+pub const EXCLUDE_WAIT: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
+pub const PACING_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/unmoor";
+pub const HOOK_STAGE: &str = "WaitingForPreTerminateHook";
+
+/// Sets an annotation or, with `None`, removes it.
+pub fn annotate(object: &Object, key: &str, value: Option<&str>) -> Result<()> {
+    object.patch(&json!({ "metadata": { "annotations": { key: value } } }))?;
+    Ok(())
+}
+
+/// Sets a label or, with `None`, removes it.
+pub fn label(object: &Object, key: &str, value: Option<&str>) -> Result<()> {
+    object.patch(&json!({ "metadata": { "labels": { key: value } } }))?;
+    Ok(())
+}
+
+pub fn time(value: &Value) -> Result<Timestamp> {
+    (text(value).parse()).with_context(|| format!("{value} is not a time"))
+}
