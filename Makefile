@@ -87,6 +87,7 @@ suites: tools
 	$(if $(filter gardener,$(or $(SUITE),$(SUITES))),tests/tools helm $(if $(MCM),,mcm) $(if $(MCM_CRDS),,mcm-crds) >/dev/null)
 	$(if $(filter guest install vm,$(or $(SUITE),$(SUITES))),tests/scripts/debian >/dev/null)
 	$(if $(filter install,$(or $(SUITE),$(SUITES))),tests/tools csi helm kube-scheduler kubelet >/dev/null)
+	$(if $(filter rollout,$(or $(SUITE),$(SUITES))),tests/tools capi-v1beta1 capi-v1beta1-crds >/dev/null)
 	cargo build $(CARGO) --bins --examples $(SELECTED)
 	failed=; $(foreach suite,$(or $(SUITE),$(SUITES)),cargo test $(CARGO) --test=$(suite) \
 		--config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/as-root"]' \
