@@ -1,9 +1,9 @@
 //! The coordinator keeps a Cluster API Machine alive until its volumes have really left it.
 //!
 //! ```text
-//! guest (agents' streams) ─┐                                   ┌─▶ departure (the record)
-//! workload (Kubernetes) ───┼─▶ evidence ─▶ verdict ─▶ engine ──┼─▶ capi (condition, hook)
-//! capi (Machine, Cluster) ─┘      pure       pure              └─▶ Events, metrics, query
+//! guest (agents' streams) ─────┐                                   ┌─▶ departure (the record)
+//! workload (Kubernetes), cloud ┼─▶ evidence ─▶ verdict ─▶ engine ──┼─▶ machines (condition, hook)
+//! machines (capi, gardener) ───┘      pure       pure              └─▶ Events, metrics, query
 //! ```
 //!
 //! This library serves the crate's own binaries. Programs should use the gRPC API in `unmoor-proto`.
@@ -13,14 +13,18 @@ mod cloud;
 mod departure;
 mod engine;
 mod evidence;
+mod gardener;
 mod guest;
 mod k8s;
 pub mod kubectl;
 mod leader;
+mod machines;
 mod metrics;
 mod names;
 mod options;
 mod pace;
+mod paced;
+mod preflight;
 mod query;
 mod serve;
 mod time;

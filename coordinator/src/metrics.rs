@@ -1,6 +1,6 @@
 //! Prometheus metrics, and the HTTP server for them and for probes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use axum::{Router, extract::State, http::StatusCode, routing::get};
 use prometheus_client::{
@@ -11,11 +11,10 @@ use prometheus_client::{
 use tonic::{Code, Status};
 
 use crate::{
-    capi::{Machine, Mode},
-    departure::Phase,
     engine::Engine,
+    machines::{Machine, Mode},
     time::Time,
-    verdict::{Finding, Reason, Witnesses},
+    verdict::{Finding, Witnesses},
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -26,11 +25,13 @@ const OUTCOMES: &str = "Detached TimedOut ClusterDeleting NodeDown NotDrained Le
 const REFUSALS: &str =
     "unauthenticated permission_denied invalid too_large too_fast too_many_connections";
 const HOLD_BUCKETS: [f64; 9] = [1.0, 5.0, 15.0, 60.0, 120.0, 300.0, 900.0, 3600.0, 14400.0];
+const AWAY_BUCKETS: [f64; 9] = [1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
 
 /// What is counted as it happens. Gauges are worked out at each scrape, so none outlives its object.
 pub struct Metrics {
     releases: Family<Labels, Counter>,
     hold_seconds: Histogram,
+    away_seconds: Histogram,
     witness_errors: Family<Labels, Counter>,
     refusals: Family<Labels, Counter>,
     pub reconcile_errors: Counter,
@@ -41,6 +42,7 @@ impl Default for Metrics {
         Self {
             releases: zeroed("outcome", OUTCOMES),
             hold_seconds: Histogram::new(HOLD_BUCKETS),
+            away_seconds: Histogram::new(AWAY_BUCKETS),
             witness_errors: zeroed("witness", "guest kubernetes cloud"),
             refusals: zeroed("cause", REFUSALS),
             reconcile_errors: Counter::default(),
@@ -65,6 +67,10 @@ impl Metrics {
     pub fn released(&self, outcome: String, held_seconds: u32) {
         count(&self.releases, "outcome", outcome);
         self.hold_seconds.observe(held_seconds.into());
+    }
+
+    pub fn reattached(&self, away: Duration) {
+        self.away_seconds.observe(away.as_secs_f64());
     }
 
     pub fn count_silences(&self, said: &Witnesses) {
@@ -137,6 +143,11 @@ fn registry(engine: &Engine) -> Registry {
         counted.hold_seconds.clone(),
     );
     registry.register(
+        "volume_away_seconds",
+        "Time from a volume's detach to its attachment on another node",
+        counted.away_seconds.clone(),
+    );
+    registry.register(
         "reconcile_errors",
         "Passes over a Machine that failed and were retried",
         counted.reconcile_errors.clone(),
@@ -163,12 +174,9 @@ fn cluster_labels(namespace: &str, cluster: &str) -> Labels {
 
 fn holds(engine: &Engine, registry: &mut Registry) {
     let now = Time::now();
-    let mut held: BTreeMap<(Labels, Reason), (u64, u64)> = BTreeMap::new();
+    let mut held: BTreeMap<(Labels, String), (u64, u64)> = BTreeMap::new();
     engine.departures.each_working(|record| {
-        let status = &record.status;
-        if let (Phase::Held, Some(reason), Some(since)) =
-            (status.phase, status.reason, status.clocks.held_since)
-        {
+        if let Some((reason, since)) = record.status.hold() {
             let cluster = cluster_labels(&record.key.namespace, &record.spec.cluster);
             let (count, oldest) = held.entry((cluster, reason)).or_default();
             *count += 1;
@@ -182,7 +190,7 @@ fn holds(engine: &Engine, registry: &mut Registry) {
         "Age of the oldest such hold",
     );
     for ((mut labels, reason), (count, oldest)) in held {
-        labels.push(("reason", reason.to_string()));
+        labels.push(("reason", reason));
         holds(&labels, count);
         ages(&labels, oldest);
     }
@@ -215,7 +223,7 @@ fn coverage(engine: &Engine, registry: &mut Registry) {
         let count = |test: &dyn Fn(&Machine) -> bool| all.iter().filter(|m| test(m)).count() as u64;
         let connected = |node: &String| workload.has_agent(node);
         machines(&labels, count(&|_| true));
-        hooked(&labels, count(&|m| m.hook.is_some()));
+        hooked(&labels, count(&|m| m.is_hooked()));
         with_node(
             &labels,
             count(&|m| {

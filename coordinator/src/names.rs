@@ -8,7 +8,12 @@ pub const SKIP_ANNOTATION: &str = "unmoor.dev/skip";
 pub const IDENTITY_ANNOTATION: &str = "unmoor.dev/identity";
 /// The annotation that Cluster API waits for.
 pub const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/unmoor";
-/// The Machine condition that explains a deletion.
+/// The annotation under which a paced drain runs.
+pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/unmoor";
+pub const CAPI_HOOKS: [&str; 2] = [HOOK, PRE_DRAIN_HOOK];
+/// The condition that explains the wait for reattachment.
+pub const REATTACH_CONDITION: &str = "VolumesReattached";
+/// The condition that explains a deletion.
 pub const CONDITION: &str = "VolumesDetached";
 /// The field manager, the Events' source and the hook's value.
 pub const MANAGER: &str = "unmoor-coordinator";
@@ -24,3 +29,9 @@ pub const CREDENTIALS_ANNOTATION: &str = "unmoor.dev/cloud-credentials";
 pub const OUT_OF_SERVICE_ANNOTATION: &str = "unmoor.dev/out-of-service";
 /// The Machine annotation that pins where the cloud witness saw its VM.
 pub const SCOPE_ANNOTATION: &str = "unmoor.dev/cloud-scope";
+/// The Cluster annotation that keeps the hook until volumes are attached elsewhere.
+pub const REATTACH_ANNOTATION: &str = "unmoor.dev/wait-for-reattach";
+/// The Cluster annotation that has Unmoor evict pods with volumes a few at a time.
+pub const PACE_ANNOTATION: &str = "unmoor.dev/paced-drain";
+/// The annotation by which a shoot's Namespace names its kubeconfig Secret.
+pub const KUBECONFIG_ANNOTATION: &str = "unmoor.dev/kubeconfig-secret";

@@ -4,7 +4,15 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, ValueEnum, builder::ArgPredicate};
 
-use crate::{cloud::platforms, evidence::drivers::RiskList, guest::tunnel::Destination, k8s::Key};
+use crate::{
+    cloud::platforms,
+    evidence::drivers::RiskList,
+    gardener,
+    guest::tunnel::Destination,
+    k8s::Key,
+    machines::{Dialect, MachineApi},
+    names,
+};
 
 #[derive(Args, Debug)]
 pub struct Options {
@@ -12,6 +20,15 @@ pub struct Options {
     /// ~/.kube/config]
     #[arg(long, env = "UNMOOR_KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+    /// Whose Machines to protect
+    #[arg(
+        long,
+        env = "UNMOOR_MACHINE_API",
+        value_name = "API",
+        value_enum,
+        default_value_t
+    )]
+    pub machine_api: MachineApi,
     /// Accept agents that dial this address, over TLS
     #[arg(long, env = "UNMOOR_LISTEN", value_name = "ADDR", value_parser = address, requires_all = ["tls_cert", "tls_key"])]
     pub listen: Option<SocketAddr>,
@@ -74,6 +91,12 @@ pub struct Settings {
     /// Release after this long at the hook, unless data is at risk [default: never]
     #[arg(long, env = "UNMOOR_HOLD_TIMEOUT", value_name = "DURATION", value_parser = positive)]
     pub hold_timeout: Option<Duration>,
+    /// Wait this long for volumes to be attached elsewhere, in Clusters that ask for that
+    #[arg(long, env = "UNMOOR_REATTACH_TIMEOUT", value_name = "DURATION", default_value = "90s", value_parser = positive)]
+    pub reattach_timeout: Duration,
+    /// The hook annotation on Gardener's Machines is PREFIX/unmoor
+    #[arg(long, env = "UNMOOR_GARDENER_HOOK_PREFIX", value_name = "PREFIX", default_value = "suspend-instance-deletion.node.machine.sapcloud.io", value_parser = hook_prefix)]
+    gardener_hook_prefix: String,
     /// After starting, wait this long for silent witnesses before acting on an expired clock
     /// [default: the doubt timeout, but from 10s to 30s]
     #[arg(long, env = "UNMOOR_RECONNECT_GRACE", value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -124,6 +147,14 @@ impl Settings {
         self.reconnect_grace.unwrap_or(usual)
     }
 
+    /// The annotation that keeps a Machine's VM.
+    pub fn hook(&self, dialect: Dialect) -> String {
+        match dialect {
+            Dialect::Gardener => format!("{}/unmoor", self.gardener_hook_prefix),
+            _ => names::HOOK.to_owned(),
+        }
+    }
+
     pub fn tunnel_destination(&self) -> Option<Destination> {
         self.tunnel.then(|| Destination {
             daemon_set: self.agent_daemon_set.clone(),
@@ -164,7 +195,7 @@ pub fn key(text: &str) -> Result<Key, String> {
 }
 
 /// Zero means "no limit" to Cluster API and "at once" to others, so it is not guessed at.
-fn positive(text: &str) -> Result<Duration, String> {
+pub fn positive(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(duration) if duration.is_zero() => Err("it must be above zero, or left out".into()),
         Ok(duration) if duration > Duration::from_hours(24 * 365) => {
@@ -172,6 +203,17 @@ fn positive(text: &str) -> Result<Duration, String> {
         }
         parsed => parsed.map_err(|error| error.to_string()),
     }
+}
+
+/// The stem is how `kubectl unmoor disarm` knows the hook, whatever its prefix.
+fn hook_prefix(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+    let is_label = |part: &str| !part.is_empty() && part.trim_matches('-') == part;
+    (text.contains(gardener::HOOK_STEM)
+        && text.chars().all(allowed)
+        && text.split('.').all(is_label))
+    .then(|| text.to_owned())
+    .ok_or_else(|| format!("expected a DNS name that contains {}", gardener::HOOK_STEM))
 }
 
 fn plugin(text: &str) -> Result<(String, String), String> {

@@ -7,7 +7,6 @@ use std::{
     time::Duration,
 };
 
-use kube::api::ListParams;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 use tokio_rustls::TlsAcceptor;
@@ -19,14 +18,13 @@ use tonic::{
 use unmoor_proto::{DESCRIPTORS, v1::query_service_server::QueryServiceServer};
 
 use crate::{
-    capi::{Cluster, Machine},
-    departure::Stored,
     engine::Engine,
     guest::{Reports, listener, service, tls},
-    k8s::{self, Api, Mirrored, kubeconfig},
+    k8s::{self, kubeconfig},
     leader::Lease,
     metrics, one_line,
     options::Options,
+    preflight,
     query::Queries,
 };
 
@@ -47,11 +45,8 @@ pub enum Error {
         address: SocketAddr,
         cause: io::Error,
     },
-    #[error("the CRD {crd} is missing from the management cluster; {remedy}")]
-    MissingCrd {
-        crd: &'static str,
-        remedy: &'static str,
-    },
+    #[error(transparent)]
+    Unfit(#[from] preflight::Unfit),
     #[error("management cluster at {1}: {0}")]
     Management(k8s::Error, Arc<str>),
     #[error("a server stopped: {0}")]
@@ -73,12 +68,17 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<(), Er
         path: path.map_or(String::new(), |path| format!(" {}", path.display())),
         cause,
     })?;
-    check_crds(&api, options.settings.namespace.as_deref()).await?;
+    let dialect = preflight::check(&api, &options).await?;
     raise_file_limit();
 
     let server = api.server.clone();
     let lease = (options.leader_elect).then(|| Lease::new(&api, options.lease.clone()));
-    let (engine, inbox) = Engine::new(api, options.settings.clone(), shutdown.clone());
+    let (engine, inbox) = Engine::new(
+        api.clone(),
+        dialect,
+        options.settings.clone(),
+        shutdown.clone(),
+    );
     let mut servers = JoinSet::new();
     if let Some((socket, tls)) = agents {
         let limits = listener::Limits {
@@ -116,6 +116,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<(), Er
         biased;
         () = shutdown.cancelled() => Ok(()),
         result = Box::pin(lead) => result,
+        unfit = preflight::withdrawn(&api, dialect, engine.machines.health()) => Err(unfit.into()),
         Some(ended) = servers.join_next() => ended.unwrap_or_else(|panic| Err(stopped(&panic))),
     };
     shutdown.cancel();
@@ -149,26 +150,6 @@ async fn bind(
         address,
         cause,
     })
-}
-
-async fn check_crds(api: &Api, namespace: Option<&str>) -> Result<(), Error> {
-    let install_capi = "install Cluster API 1.11 or later, which serves v1beta2";
-    for (kind, crd, remedy) in [
-        (Machine::kind(), "machines.cluster.x-k8s.io", install_capi),
-        (Cluster::kind(), "clusters.cluster.x-k8s.io", install_capi),
-        (
-            Stored::kind(),
-            "departures.unmoor.dev",
-            "run: unmoor-coordinator crd | kubectl apply -f -",
-        ),
-    ] {
-        let one = ListParams::default().limit(1);
-        match api.list(&kind, namespace.unwrap_or(""), &one).await {
-            Err(error) if error.code == 404 => return Err(Error::MissingCrd { crd, remedy }),
-            listed => drop(listed.map_err(|error| Error::Management(error, api.server.clone()))?),
-        }
-    }
-    Ok(())
 }
 
 /// Every agent is a descriptor, and the usual soft limit is 1,024.

@@ -245,11 +245,22 @@ spec:
                     nullable: true
                     type: string
                   heldSince:
-                    description: Cluster API reached the hook.
+                    description: The deletion reached the hook.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  pacedSince:
+                    description: Cluster API began to wait for the paced drain.
                     format: date-time
                     nullable: true
                     type: string
                   pausedSince:
+                    format: date-time
+                    nullable: true
+                    type: string
+                  reattachSince:
+                    description: The wait for detaching ended, and that for reattachment
+                      began.
                     format: date-time
                     nullable: true
                     type: string
@@ -273,6 +284,37 @@ spec:
               message:
                 default: ""
                 type: string
+              moves:
+                description: Where each attached volume went, and when.
+                items:
+                  description: One volume's way from this Machine to another node.
+                    Times are when the coordinator saw it.
+                  properties:
+                    claim:
+                      type: string
+                    detachedAt:
+                      description: When its VolumeAttachment here had gone.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    node:
+                      description: The Node that it went to.
+                      type: string
+                    persistentVolume:
+                      default: ""
+                      type: string
+                    reattachedAt:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    sharedWith:
+                      description: Other Nodes that had it all along, and so are not
+                        where it went.
+                      items:
+                        type: string
+                      type: array
+                  type: object
+                type: array
               outcome:
                 description: How it ended. While the phase is still Held, the hook
                   is about to be removed.
@@ -317,6 +359,108 @@ spec:
                 - by
                 - reason
                 type: object
+              pacedDrain:
+                nullable: true
+                properties:
+                  handedOver:
+                    description: Why the rest of the drain is Cluster API's.
+                    enum:
+                    - Done
+                    - Excluded
+                    - TimedOut
+                    - NodeDown
+                    - ClusterDeleting
+                    - OtherHook
+                    - Unreadable
+                    - Skipped
+                    - OptedOut
+                    - null
+                    nullable: true
+                    type: string
+                  pods:
+                    default: []
+                    description: The pods with volumes that were on the Node once
+                      it was cordoned.
+                    items:
+                      properties:
+                        clocks:
+                          default: {}
+                          description: When each wait began. Stored in the Departure,
+                            so that a restart neither resets nor skips one.
+                          properties:
+                            detachWaitSince:
+                              description: Cluster API began its own volume wait.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            doubtSince:
+                              description: No volume has been in a row that holds
+                                since then.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            heldSince:
+                              description: The deletion reached the hook.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            pacedSince:
+                              description: Cluster API began to wait for the paced
+                                drain.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            pausedSince:
+                              format: date-time
+                              nullable: true
+                              type: string
+                            reattachSince:
+                              description: The wait for detaching ended, and that
+                                for reattachment began.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            silentSince:
+                              description: Kubernetes has been unknown since then.
+                              format: date-time
+                              nullable: true
+                              type: string
+                          type: object
+                        name:
+                          default: ""
+                          description: NAMESPACE/NAME.
+                          type: string
+                        order:
+                          default: 0
+                          description: From its MachineDrainRule.
+                          format: int64
+                          type: integer
+                        returns:
+                          default: false
+                          description: A StatefulSet will make it again, though perhaps
+                            only once another replica is ready.
+                          type: boolean
+                        state:
+                          default: Waiting
+                          enum:
+                          - Waiting
+                          - Leaving
+                          - Arriving
+                          - Done
+                          type: string
+                        uid:
+                          default: ""
+                          type: string
+                        volumes:
+                          default: []
+                          description: Its claims and inline volumes' handles, but
+                            for those that it left to another pod here.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                type: object
               phase:
                 default: Draining
                 enum:
@@ -346,6 +490,36 @@ spec:
                 - null
                 nullable: true
                 type: string
+              reattachment:
+                description: The `VolumesReattached` condition, in a Cluster that
+                  waits for it.
+                nullable: true
+                properties:
+                  message:
+                    type: string
+                  reason:
+                    description: The reason of the `VolumesReattached` condition.
+                    enum:
+                    - Reattached
+                    - NothingToReattach
+                    - WaitingForReattach
+                    - ReattachTimedOut
+                    - ReattachUnknown
+                    - NotAwaited
+                    type: string
+                  status:
+                    type: string
+                  until:
+                    description: When the wait ends at the latest. Absent once it
+                      is over.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - message
+                - reason
+                - status
+                type: object
               remainingVolumes:
                 default: 0
                 description: How many volumes were last seen on the machine in any

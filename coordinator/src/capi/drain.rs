@@ -2,12 +2,20 @@
 
 use std::time::Duration;
 
-use crate::{time::Time, verdict::Stay, workload::objects::Pod};
+use crate::{
+    time::Time,
+    verdict::Stay,
+    workload::objects::{Pod, Treatment},
+};
 
 /// What a Machine says about its drain.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DrainStatus {
     pub excluded: bool,
+    /// Cluster API waits for pre-drain hooks, or machine-controller-manager is draining.
+    pub due: bool,
+    /// A pre-drain hook that is not Unmoor's.
+    pub other_hook: Option<String>,
     pub started: Option<Time>,
     pub timeout: Option<Duration>,
     /// From the deprecated `DrainingSucceeded` condition, where it is still written.
@@ -31,16 +39,18 @@ impl DrainStatus {
     }
 }
 
-/// Whether drain leaves this pod alone, in the order of Cluster API's filters. `None` means that
+/// What drain does with this pod, in the order of Cluster API's filters. `None` means that
 /// MachineDrainRules decide.
-pub fn skipped_outright(pod: &Pod, daemon_set_exists: bool) -> Option<bool> {
+pub fn treatment(pod: &Pod, daemon_set_exists: bool) -> Option<Treatment> {
     if (pod.daemon_set.is_some() && daemon_set_exists) || pod.mirror.is_some() {
-        return Some(true);
+        return Some(Treatment::Skip);
     }
     let label = pod.labels.get("cluster.x-k8s.io/drain")?;
     match label.to_ascii_lowercase().replacen('-', "", 1).as_str() {
-        "skip" => Some(label.eq_ignore_ascii_case("skip")).filter(|skip| *skip),
-        "waitcompleted" => Some(false),
+        "skip" => label
+            .eq_ignore_ascii_case("skip")
+            .then_some(Treatment::Skip),
+        "waitcompleted" => Some(Treatment::WaitCompleted),
         _ => None,
     }
 }
@@ -73,6 +83,7 @@ mod tests {
                 started,
                 timeout,
                 finished,
+                ..DrainStatus::default()
             };
             assert_eq!(drain.excuse(Time::now()), expected, "{drain:?}");
         }
@@ -81,14 +92,14 @@ mod tests {
     #[test]
     fn the_drain_label_is_read_as_cluster_api_reads_it() {
         for (value, expected) in [
-            ("skip", Some(true)),
-            ("Skip", Some(true)),
-            ("wait-completed", Some(false)),
+            ("skip", Some(Treatment::Skip)),
+            ("Skip", Some(Treatment::Skip)),
+            ("wait-completed", Some(Treatment::WaitCompleted)),
             ("sk-ip", None),
         ] {
             let pod = json!({ "metadata": { "labels": { "cluster.x-k8s.io/drain": value } } });
             assert_eq!(
-                skipped_outright(&Pod::from_object(&object("p", pod)), true),
+                treatment(&Pod::from_object(&object("p", pod)), true),
                 expected
             );
         }
@@ -98,8 +109,7 @@ mod tests {
     fn the_first_matching_rule_by_name_decides() {
         let select = |value: &str| json!({ "matchLabels": { "k": value } });
         let rule = |name: &str, behavior: &str, machines, pods| {
-            let spec =
-                json!({ "drain": { "behavior": behavior }, "machines": machines, "pods": pods });
+            let spec = json!({ "drain": { "behavior": behavior, "order": 7 }, "machines": machines, "pods": pods });
             object(name, json!({ "spec": spec }))
         };
         let labels = |value: &str| [("k".to_owned(), value.to_owned())].into();
@@ -124,8 +134,12 @@ mod tests {
             ),
         ];
         let rules = Rules::select(rules, &labels("machine"), &labels("cluster"));
-        assert!(rules.skip(&labels("web"), &labels("ns")));
-        assert!(!rules.skip(&labels("db"), &labels("ns")));
-        assert!(!rules.skip(&labels("web"), &labels("elsewhere")));
+        for (pod, namespace, expected) in [
+            ("web", "ns", Treatment::Skip),
+            ("db", "ns", Treatment::Evict(7)),
+            ("web", "elsewhere", Treatment::Evict(0)),
+        ] {
+            assert_eq!(rules.treatment(&labels(pod), &labels(namespace)), expected);
+        }
     }
 }

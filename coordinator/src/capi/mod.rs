@@ -1,18 +1,11 @@
-//! The Cluster API adapter: its Machines and Clusters as plain facts, and the writes to them.
+//! The Cluster API adapter: how to read its Machines, its drain and the objects around them.
 
-mod cluster;
 pub mod drain;
-mod machine;
+pub mod machine;
 pub mod rules;
 pub mod surroundings;
-pub mod writes;
-
-pub use cluster::{Cluster, Mode};
-pub use machine::{Identity, Machine, Stage};
 
 use crate::k8s::Fields;
-
-const API_VERSION: &str = "cluster.x-k8s.io/v1beta2";
 
 /// A reference to a provider's object in the same namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,10 +16,13 @@ pub struct Reference {
 }
 
 impl Reference {
-    fn at(object: &serde_json::Value, pointer: &str) -> Option<Self> {
+    pub fn at(object: &serde_json::Value, pointer: &str) -> Option<Self> {
         let reference = object.pointer(pointer)?;
+        let in_v1beta1 = reference.text("/apiVersion").split_once('/');
         Some(Self {
-            group: reference.text("/apiGroup").into(),
+            group: in_v1beta1
+                .map_or(reference.text("/apiGroup"), |(group, _)| group)
+                .into(),
             kind: reference.text("/kind").into(),
             name: reference.text("/name").into(),
         })

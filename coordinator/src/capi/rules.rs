@@ -1,4 +1,4 @@
-//! MachineDrainRules, as far as they make drain skip a pod.
+//! MachineDrainRules, which say whether drain evicts a pod, and when.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +10,11 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{API_VERSION, Cluster, Machine};
-use crate::k8s::{self, Api, Fields, Kind};
+use crate::{
+    k8s::{self, Api, Fields},
+    machines::{Cluster, Machine},
+    workload::objects::Treatment,
+};
 
 type Labels = BTreeMap<String, String>;
 
@@ -21,7 +24,7 @@ pub struct Rules(Vec<Value>);
 
 impl Rules {
     pub async fn read(api: &Api, machine: &Machine, cluster: &Cluster) -> Result<Self, k8s::Error> {
-        let kind = Kind::new(API_VERSION, "MachineDrainRule", "machinedrainrules");
+        let kind = machine.dialect.drain_rules();
         match (api.list(&kind, &machine.key.namespace, &ListParams::default())).await {
             Err(error) if error.code == 404 => Ok(Self::default()),
             listed => Ok(Self::select(listed?, &machine.labels, &cluster.labels)),
@@ -44,11 +47,15 @@ impl Rules {
     }
 
     /// The first rule that matches the pod decides.
-    pub fn skip(&self, pod: &Labels, namespace: &Labels) -> bool {
+    pub fn treatment(&self, pod: &Labels, namespace: &Labels) -> Treatment {
         let selectors = [("selector", pod), ("namespaceSelector", namespace)];
-        (self.0.iter())
-            .find(|rule| applies(rule.items("/spec/pods"), selectors))
-            .is_some_and(|rule| rule.text("/spec/drain/behavior") == "Skip")
+        let rule = (self.0.iter()).find(|rule| applies(rule.items("/spec/pods"), selectors));
+        let drain = &rule.unwrap_or(&Value::Null)["spec"]["drain"];
+        match drain.text("/behavior") {
+            "Skip" => Treatment::Skip,
+            "WaitCompleted" => Treatment::WaitCompleted,
+            _ => Treatment::Evict(drain["order"].as_i64().unwrap_or(0)),
+        }
     }
 }
 

@@ -2,51 +2,33 @@
 
 use kube::api::{DynamicObject, ListParams};
 
-use super::{Cluster, Machine, Reference};
+use super::Reference;
 use crate::{
-    k8s::{self, Api, Fields, Key, Mirrored},
+    k8s::{self, Api, Fields, Key},
+    machines::{Cluster, Infrastructure, Machine, Surroundings},
     names::CLUSTER_LABEL,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Infrastructure {
-    /// Also when it could not be read, since the other two are reasons to let go.
-    #[default]
-    Present,
-    Deleting,
-    Gone,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Surroundings {
-    pub infrastructure: Infrastructure,
-    pub control_plane_deleting: bool,
-    /// The control plane has no Machines by design, as on EKS, or could not be read to tell.
-    pub control_plane_may_be_external: bool,
-}
-
-impl Surroundings {
-    pub async fn read(api: &Api, machine: &Machine, cluster: &Cluster) -> Self {
-        let namespace = &machine.key.namespace;
-        let (infrastructure, control_plane) = futures::join!(
-            follow(api, namespace, machine.infrastructure.as_ref()),
-            follow(api, namespace, cluster.control_plane.as_ref()),
-        );
-        let deleting = |object: &DynamicObject| object.metadata.deletion_timestamp.is_some();
-        let unread = cluster.control_plane.is_some() && control_plane.is_err();
-        let control_plane = control_plane.ok().flatten();
-        Self {
-            infrastructure: match infrastructure {
-                Ok(None) => Infrastructure::Gone,
-                Ok(Some(object)) if deleting(&object) => Infrastructure::Deleting,
-                _ => Infrastructure::Present,
-            },
-            control_plane_deleting: control_plane.as_ref().is_some_and(deleting),
-            control_plane_may_be_external: unread
-                || control_plane.is_some_and(|object| {
-                    object.data.flag("/status/externalManagedControlPlane") == Some(true)
-                }),
-        }
+pub async fn read(api: &Api, machine: &Machine, cluster: &Cluster) -> Surroundings {
+    let namespace = &machine.key.namespace;
+    let (infrastructure, control_plane) = futures::join!(
+        follow(api, namespace, machine.infrastructure.as_ref()),
+        follow(api, namespace, cluster.control_plane.as_ref()),
+    );
+    let deleting = |object: &DynamicObject| object.metadata.deletion_timestamp.is_some();
+    let unread = cluster.control_plane.is_some() && control_plane.is_err();
+    let control_plane = control_plane.ok().flatten();
+    Surroundings {
+        infrastructure: match infrastructure {
+            Ok(None) => Infrastructure::Gone,
+            Ok(Some(object)) if deleting(&object) => Infrastructure::Deleting,
+            _ => Infrastructure::Present,
+        },
+        teardown: control_plane.as_ref().is_some_and(deleting),
+        control_plane_may_be_external: unread
+            || control_plane.is_some_and(|object| {
+                object.data.flag("/status/externalManagedControlPlane") == Some(true)
+            }),
     }
 }
 
@@ -64,14 +46,15 @@ async fn follow(
 }
 
 /// Without one that is not being deleted, Cluster API drains no Node of the cluster.
-pub async fn has_control_plane_machine(api: &Api, cluster: &Key) -> Result<bool, k8s::Error> {
+pub async fn has_control_plane_machine(api: &Api, machine: &Machine) -> Result<bool, k8s::Error> {
+    let cluster = &machine.cluster;
     let selector = format!(
         "cluster.x-k8s.io/control-plane,{CLUSTER_LABEL}={}",
         cluster.name
     );
     let params = ListParams::default().labels(&selector);
     let machines = api
-        .list(&Machine::kind(), &cluster.namespace, &params)
+        .list(&machine.dialect.machines(), &cluster.namespace, &params)
         .await?;
     Ok((machines.iter()).any(|machine| machine.metadata.deletion_timestamp.is_none()))
 }

@@ -22,8 +22,8 @@ use super::{
 };
 use crate::{
     Lock,
-    capi::Cluster,
     k8s::{Api, Key, Kind},
+    machines::Cluster,
     names::CREDENTIALS_ANNOTATION,
     verdict::{Finding, Testimony},
 };

@@ -26,8 +26,8 @@ use self::{
 };
 use crate::{
     Lock,
-    capi::{Cluster, Machine},
     k8s::{Api, Key},
+    machines::{Cluster, Machine},
     options::Settings,
 };
 

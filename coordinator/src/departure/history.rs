@@ -4,16 +4,26 @@ use unmoor_proto::text::printable;
 
 use super::{DepartureStatus, Ending, Entry, JudgedVolume, Outcome, Override, Phase};
 use crate::{
+    paced::State,
     time::Time,
-    verdict::{Evidence, Finding, Verdict},
+    verdict::{Evidence, Finding, Reattachment, Verdict, bullets_of},
 };
 
 /// A flapping witness must not grow the record without end. The oldest entries after the first go.
 const MAX_TIMELINE: usize = 100;
+const PAUSED: &str = "Paused; the clocks are stopped.";
 
 impl DepartureStatus {
     /// Takes in a verdict and what it was reached on.
-    pub fn record(&mut self, evidence: &Evidence, verdict: &Verdict, hooked: bool, now: Time) {
+    pub fn record(
+        &mut self,
+        evidence: &Evidence,
+        verdict: &Verdict,
+        message: String,
+        hooked: bool,
+        now: Time,
+    ) {
+        let before = self.headline();
         self.hooked = hooked;
         self.phase = match (evidence.at_hook, hooked) {
             (false, _) => Phase::Draining,
@@ -21,7 +31,7 @@ impl DepartureStatus {
             (true, false) => Phase::Observed,
         };
         self.reason = Some(verdict.reason);
-        self.message = verdict.message(evidence);
+        self.message = message;
         if !hooked {
             self.message = format!("No hook, so only observed. {}", self.message);
         }
@@ -39,19 +49,10 @@ impl DepartureStatus {
             .count();
         self.remaining_volumes = u32::try_from(remaining).unwrap_or(u32::MAX);
 
-        // Events last an hour, so at the hook the timeline also keeps the first culprit.
-        let mut lines = self.message.lines();
-        let headline = lines.next().unwrap_or_default();
-        let culprit = lines
-            .next()
-            .and_then(|line| line.strip_prefix('*'))
-            .filter(|_| evidence.at_hook);
-        let what = format!(
-            "{}: {headline}{}",
-            verdict.reason,
-            culprit.unwrap_or_default()
-        );
-        self.note(what, now);
+        let what = self.headline();
+        if what != before || self.timeline.last().is_some_and(|last| last.what == PAUSED) {
+            self.note(what, now);
+        }
         if !verdict.release {
             self.outcome = None;
             if self.phase == Phase::Observed {
@@ -62,6 +63,61 @@ impl DepartureStatus {
             self.end(Ending::Released, now);
         } else {
             self.end(Ending::Observed, now);
+        }
+    }
+
+    /// The latest verdict, for the timeline. Events last an hour, so it keeps the first culprit.
+    fn headline(&self) -> String {
+        let headline = self.message.lines().next().unwrap_or_default();
+        match self.reason.filter(|_| self.phase != Phase::Draining) {
+            None => headline.to_owned(),
+            Some(reason) => {
+                let culprit = bullets_of(&self.message).next().unwrap_or_default();
+                format!("{reason}: {headline} {culprit}")
+                    .trim_end()
+                    .to_owned()
+            }
+        }
+    }
+
+    /// Stops the clocks.
+    pub fn pause(&mut self, now: Time) {
+        if self.clocks.paused_since.is_none() {
+            self.note(PAUSED.into(), now);
+        }
+        self.clocks.pause(now);
+        for step in self
+            .paced_drain
+            .iter_mut()
+            .flat_map(|drain| &mut drain.pods)
+        {
+            if matches!(step.state, State::Leaving | State::Arriving) {
+                step.clocks.pause(now);
+            }
+        }
+    }
+
+    /// The reason for which a hook holds the Machine, and since when.
+    pub fn hold(&self) -> Option<(String, Time)> {
+        let pacing = (self.paced_drain.as_ref()).is_some_and(|drain| drain.handed_over.is_none());
+        match (self.phase, self.awaiting_reattach()) {
+            (Phase::Draining, _) if pacing => Some(("PacedDrain".into(), self.clocks.paced_since?)),
+            (Phase::Held, Some(it)) => Some((format!("{:?}", it.reason), self.clocks.held_since?)),
+            (Phase::Held, None) => Some((self.reason?.to_string(), self.clocks.held_since?)),
+            _ => None,
+        }
+    }
+
+    /// The wait for reattachment, while that is all that keeps the hook.
+    pub fn awaiting_reattach(&self) -> Option<&Reattachment> {
+        let detaching = self.phase != Phase::Held || self.message.starts_with("Held");
+        (self.reattachment.as_ref()).filter(|it| it.until.is_some() && !detaching)
+    }
+
+    /// Adds to the timeline, unless it has that entry anywhere.
+    pub fn note_once(&mut self, what: String, at: Time) {
+        if self.timeline.iter().all(|entry| entry.what != what) {
+            self.note(what, at);
         }
     }
 

@@ -1,19 +1,23 @@
 //! The `Departure`: the record of one deletion, and the coordinator's durable memory of it.
 //!
-//! This module is the stored format. `history` changes a record, and `store` reads and writes it.
+//! This module is the stored format. `history` and `moves` change a record, and `store` reads and
+//! writes it.
 
 mod history;
+mod moves;
 mod store;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use moves::Move;
 pub use store::{Store, Stored};
 
 use crate::{
+    paced::PacedDrain,
     time::Time,
-    verdict::{Clocks, Reason, Volume, Witnesses},
+    verdict::{Clocks, Reason, Reattachment, Volume, Witnesses},
 };
 
 /// The format that this release writes. A later one is never read or overwritten.
@@ -75,6 +79,14 @@ pub struct DepartureStatus {
     /// Drainable pods that remain because the drain was skipped for no known cause.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub undrained_pods: Vec<String>,
+    /// Where each attached volume went, and when.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Move>,
+    /// The `VolumesReattached` condition, in a Cluster that waits for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reattachment: Option<Reattachment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paced_drain: Option<PacedDrain>,
     pub clocks: Clocks,
     pub timeline: Vec<Entry>,
     /// With no hook: the gravest reason for which Unmoor would have held the Machine.

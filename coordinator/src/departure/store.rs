@@ -15,8 +15,8 @@ use serde_json::json;
 use super::{DepartureSpec, DepartureStatus, FORMAT_VERSION};
 use crate::{
     Lock,
-    capi::Machine,
     k8s::{self, Api, Key, Kind, Mirror, Mirrored},
+    machines::Machine,
     names::{CLUSTER_LABEL, WATCH_FILTER_LABEL},
 };
 
@@ -33,6 +33,10 @@ pub struct Stored {
 }
 
 impl Stored {
+    pub fn kind() -> Kind {
+        Kind::new("unmoor.dev/v1alpha1", "Departure", "departures")
+    }
+
     fn new(machine: &Machine) -> Self {
         let key = key_for(&machine.key, &machine.uid);
         let labels = (machine.labels.iter())
@@ -61,6 +65,15 @@ impl Stored {
     pub fn machine(&self) -> Key {
         Key::new(&self.key.namespace, &self.spec.machine)
     }
+
+    pub fn cluster(&self) -> Key {
+        Key::new(&self.key.namespace, &self.spec.cluster)
+    }
+
+    /// The index of records that follow a PersistentVolume.
+    pub fn volume_index(cluster: &Key, volume: &str) -> String {
+        format!("{cluster}/{volume}")
+    }
 }
 
 /// Machine names are reused, so the record's name has part of the UID.
@@ -72,10 +85,6 @@ fn key_for(machine: &Key, uid: &str) -> Key {
 }
 
 impl Mirrored for Stored {
-    fn kind() -> Kind {
-        Kind::new("unmoor.dev/v1alpha1", "Departure", "departures")
-    }
-
     fn from_object(object: &DynamicObject) -> Self {
         let spec: DepartureSpec =
             serde_json::from_value(object.data["spec"].clone()).unwrap_or_default();
@@ -95,7 +104,9 @@ impl Mirrored for Stored {
     }
 
     fn keys(&self) -> Vec<String> {
-        vec![self.machine().to_string()]
+        let followed = (self.status.open_moves())
+            .map(|it| Self::volume_index(&self.cluster(), &it.persistent_volume));
+        followed.chain([self.machine().to_string()]).collect()
     }
 }
 

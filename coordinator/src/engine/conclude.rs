@@ -2,9 +2,8 @@
 
 use super::{Engine, Next};
 use crate::{
-    capi::Machine,
     departure::{Ending, Phase, Stored},
-    k8s::{self, Key, Mirrored, events::Event},
+    k8s::{self, Key, events::Event},
     time::Time,
     verdict::Reason,
 };
@@ -84,7 +83,7 @@ impl Engine {
 
     async fn close(&self, machine: &Key, uid: &str) -> Result<(), k8s::Error> {
         // It may only have left this coordinator's watch filter.
-        let live = self.api.get(&Machine::kind(), machine).await?;
+        let live = self.api.get(&self.dialect.machines(), machine).await?;
         if live.is_none_or(|live| live.metadata.uid.as_deref() != Some(uid)) {
             let found = self.departures.load(machine, uid).await?;
             if let Some(mut record) = found.filter(|r| r.status.phase != Phase::Gone && !r.foreign)

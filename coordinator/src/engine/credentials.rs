@@ -7,10 +7,9 @@ use tokio::time::{Instant, timeout};
 use super::{Engine, Wake};
 use crate::{
     Lock,
-    capi::{Cluster, Machine},
     cloud::{self, Link},
-    k8s::{Key, events::Event},
-    sha256_hex,
+    k8s::Key,
+    machines::Machine,
     verdict::{Finding, Testimony},
 };
 
@@ -55,7 +54,9 @@ impl Engine {
                 link.health.locked().clone_from(&health);
                 self.waker.wake(Wake::Cluster(key.clone()));
                 if failing {
-                    self.warn_of_credentials(&cluster, &health.detail).await;
+                    let note = format!("The cloud witness cannot be asked: {}", health.detail);
+                    self.warn_cluster(&cluster, "CloudCredentialsInvalid", &note)
+                        .await;
                 }
             }
             let pause = if failing {
@@ -72,16 +73,5 @@ impl Engine {
             Some(link) => link.health.locked().clone(),
             None => Testimony::new(Finding::NotAsked, ""),
         }
-    }
-
-    async fn warn_of_credentials(&self, cluster: &Cluster, cause: &str) {
-        let event = Event {
-            warning: true,
-            // Each different mistake gets its own Event.
-            action: &format!("Check-{}", &sha256_hex(cause)[..8]),
-            reason: "CloudCredentialsInvalid",
-            note: &format!("The cloud witness cannot be asked: {cause}"),
-        };
-        self.post_on_cluster(cluster, &event).await;
     }
 }

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Engine, Next};
+use super::{Engine, Next, inquiry::Inquiry};
 use crate::{
-    capi::{Cluster, Machine, Mode, Stage, surroundings::Infrastructure, writes},
     departure::{DepartureStatus, Ending, Phase, Stored},
-    k8s::{self, events::Event},
+    k8s,
+    machines::{Cluster, Infrastructure, Machine, Mode, writes},
+    paced::Handover,
     time::Time,
-    verdict::{Clocks, Effect, Evidence, Finding, Policy, Reason, Verdict, verdict},
+    verdict::{Clocks, Evidence, Finding, Policy, Reason, Verdict, verdict},
+    workload::Workload,
 };
 
 /// Pods, the InfraMachine and whatever a watch has lost wake nothing, so a timer does.
@@ -20,16 +22,39 @@ const RECHECK: Duration = Duration::from_secs(5);
 const TEARDOWN_GRACE: Duration = Duration::from_secs(10);
 /// How long a workload API server may fail before that counts as its answer.
 const HICCUP: Duration = Duration::from_secs(10);
-const INFRASTRUCTURE_DELETED: &str = "The infrastructure is being deleted despite Unmoor's hook.";
+
+/// All that one pass knows.
+pub(super) struct Case<'a> {
+    pub machine: &'a Machine,
+    pub cluster: &'a Cluster,
+    pub workload: &'a Workload,
+    pub inquiry: &'a Inquiry,
+    pub policy: Policy,
+    pub now: Time,
+}
+
+impl Case<'_> {
+    /// When to look again, given when a clock next matters.
+    pub fn next(&self, review_at: Option<Time>) -> Option<Duration> {
+        let review = review_at.map(|at| at.since(Time::now()));
+        let look = self.inquiry.next_look.map(|at| at - Instant::now());
+        [review, look, Some(RECHECK)].into_iter().flatten().min()
+    }
+}
 
 impl Engine {
     pub(super) async fn depart(&self, machine: &Machine, cluster: &Cluster) -> Next {
         if machine.paused || cluster.paused {
             return self.pause(machine).await;
         }
-        let hooked = machine.hook.is_some();
+        let hooked = machine.is_hooked();
         if machine.skip || cluster.mode == Mode::Off || (hooked && cluster.mode == Mode::Observe) {
             return self.opt_out(machine).await;
+        }
+        if !hooked && machine.is_paced() {
+            // Removing the one hook that the docs name must be enough.
+            writes::unhook(&self.api, machine).await?;
+            return Ok(Some(Duration::ZERO));
         }
         let mut record = self.departures.load_or_begin(machine).await?;
         if record.status.hooked && !hooked {
@@ -46,104 +71,119 @@ impl Engine {
 
         let mut status = record.status.clone();
         let inquiry = self.inquire(machine, cluster, &workload, &status).await;
-        let machine = &match inquiry
-            .cloud_scope
-            .filter(|_| machine.cloud_scope.is_none())
-        {
-            Some(scope) => writes::pin_scope(&self.api, machine, &scope).await?,
-            None => machine.clone(),
+        let machine = &match &inquiry.cloud_scope {
+            Some(scope) if machine.cloud_scope.is_none() => {
+                writes::pin_scope(&self.api, machine, scope).await?
+            }
+            _ => machine.clone(),
         };
         let (evidence, now) = (&inquiry.evidence, Time::now());
         let clocks = clocks(&status, machine, evidence, now);
-        let verdict = verdict(
-            evidence,
-            &self.policy(machine, evidence, &clocks),
-            clocks,
+        let case = Case {
+            machine,
+            cluster,
+            workload: &workload,
+            inquiry: &inquiry,
+            policy: self.policy(machine, evidence, &clocks),
             now,
-        );
+        };
+        let verdict = verdict(evidence, &case.policy, clocks, now);
         self.metrics.count_silences(&evidence.said);
-        status.record(evidence, &verdict, hooked, now);
-        status.boot_id = inquiry.boot_id;
+        status.boot_id.clone_from(&inquiry.boot_id);
         if let Some(node) = &machine.node {
             record.spec.node.clone_from(node);
+            if workload.trouble().is_none() {
+                status.follow(
+                    node,
+                    &evidence.volumes,
+                    |pv| workload.attachments_of(pv),
+                    now,
+                );
+            }
+        }
+        if machine.is_paced() {
+            Box::pin(self.pace(&case, verdict, &mut record, status)).await
+        } else {
+            self.act(&case, verdict, &mut record, status).await
+        }
+    }
+
+    async fn act(
+        &self,
+        case: &Case<'_>,
+        mut verdict: Verdict,
+        record: &mut Stored,
+        mut status: DepartureStatus,
+    ) -> Next {
+        let (machine, evidence, now) = (case.machine, &case.inquiry.evidence, case.now);
+        let (hooked, before) = (machine.is_hooked(), record.status.clone());
+        if let Some(drain) = &mut status.paced_drain {
+            drain.handed_over.get_or_insert(Handover::OptedOut);
+        }
+        if hooked {
+            status.reattachment =
+                (self.await_reattach(case, &mut verdict, status.reattachment.take())).await;
+        }
+        status.record(evidence, &verdict, verdict.message(evidence), hooked, now);
+        if let Some(it) = status.reattachment.as_ref().filter(|it| {
+            before
+                .reattachment
+                .as_ref()
+                .is_none_or(|old| old.reason != it.reason)
+        }) {
+            status.note(
+                format!("{:?}: {}", it.reason, it.message.replace("\n*", "")),
+                now,
+            );
         }
         let bypassed = hooked
-            && inquiry.infrastructure != Infrastructure::Present
-            && (status.remaining_volumes > 0 || record.status.phase == Phase::Held)
+            && case.inquiry.infrastructure != Infrastructure::Present
+            && (status.remaining_volumes > 0 || before.phase == Phase::Held)
             && verdict.reason != Reason::Detached;
         if bypassed {
             self.warn_of_bypass(machine, &mut status, now).await;
         }
         if !hooked {
-            self.observe(machine, &record, &status).await?;
+            self.observe(machine, record, &status).await?;
         }
-        self.departures.save(&mut record, status).await?;
-
-        if hooked && self.act(machine, evidence, &verdict, &record).await? {
-            self.conclude(&mut record, Phase::Released).await?;
-            return Ok(None);
-        }
-        let review = verdict.review_at.map(|at| at.since(Time::now()));
-        let look = inquiry.next_look.map(|at| at - Instant::now());
-        Ok([review, look, Some(RECHECK)].into_iter().flatten().min())
-    }
-
-    /// Explains the verdict on the Machine, and returns whether the hook came off.
-    async fn act(
-        &self,
-        machine: &Machine,
-        evidence: &Evidence,
-        verdict: &Verdict,
-        record: &Stored,
-    ) -> Result<bool, k8s::Error> {
-        let (reason, message) = (verdict.reason, &record.status.message);
-        let explained = match writes::set_condition(&self.api, machine, reason, message).await {
-            // A Machine has room for only 32 conditions, for one. The Departure says the same.
-            Err(error) if error.is_refusal() && !error.is_stale() => {
-                tracing::warn!(%error, "going on without the condition");
-                machine.clone()
+        self.save_moves(record, status).await?;
+        if hooked {
+            let explained = self.explain(case, &record.status).await?;
+            if verdict.release {
+                self.release(&explained, record).await?;
+                return Ok(None);
             }
-            result => result?,
-        };
-        if verdict.release {
-            let unhooked = writes::annotate(&self.api, &explained, false, None).await;
-            if let Some(error) = unhooked.as_ref().err().filter(|error| !error.is_stale()) {
-                let note = format!("Unmoor cannot remove its hook, and keeps trying: {error}");
-                self.warn(machine, "ReleaseFailed", &note).await;
+            if evidence.at_hook {
+                self.announce_hold(case, &verdict, (&before, &record.status))
+                    .await;
             }
-            return unhooked.map(|_| true);
         }
-        let said_before = (machine.condition.as_ref())
-            .is_some_and(|old| old.reason == reason.to_string() && old.message.starts_with("Held"));
-        if evidence.at_hook && !said_before {
-            tracing::info!(%reason, explanation = message, "holding");
-            let event = Event {
-                warning: verdict.effect == Effect::Doubt || reason <= Reason::DrainSkipped,
-                action: "Hold",
-                reason: &reason.to_string(),
-                note: message,
-            };
-            self.try_to_post(machine, &event).await;
-        }
-        Ok(false)
+        Ok(case.next(verdict.review_at))
     }
 
-    /// For Events that must not stand in a deletion's way. Returns whether it was posted.
-    async fn try_to_post(&self, machine: &Machine, event: &Event<'_>) -> bool {
-        let posted = self.post(&machine.key, &machine.uid, event).await;
-        posted
-            .inspect_err(|error| tracing::warn!(%error, "cannot post an Event"))
-            .is_ok()
-    }
-
-    async fn warn(&self, machine: &Machine, reason: &str, note: &str) -> bool {
-        let event = Event {
-            warning: true,
-            action: "Hold",
-            reason,
-            note,
-        };
-        self.try_to_post(machine, &event).await
+    async fn release(&self, machine: &Machine, record: &mut Stored) -> Result<(), k8s::Error> {
+        if let Some(it) = record
+            .status
+            .reattachment
+            .as_ref()
+            .filter(|it| it.gave_up())
+        {
+            self.tell(
+                machine,
+                (true, "Release"),
+                &format!("{:?}", it.reason),
+                &it.message,
+            )
+            .await;
+        }
+        let unhooked = writes::unhook(&self.api, machine).await;
+        if let Some(error) = unhooked.as_ref().err().filter(|error| !error.is_stale()) {
+            let note = format!("Unmoor cannot remove its hook, and keeps trying: {error}");
+            self.tell(machine, (true, "Hold"), "ReleaseFailed", &note)
+                .await;
+        }
+        unhooked?;
+        self.conclude(record, Phase::Released).await
     }
 
     fn policy(&self, machine: &Machine, evidence: &Evidence, clocks: &Clocks) -> Policy {
@@ -168,8 +208,7 @@ impl Engine {
         let found = self.departures.load(&machine.key, &machine.uid).await?;
         if let Some(mut record) = found.filter(|record| !record.status.is_over()) {
             let mut status = record.status.clone();
-            status.clocks.pause(Time::now());
-            status.note("Paused; the clocks are stopped.".into(), Time::now());
+            status.pause(Time::now());
             self.departures.save(&mut record, status).await?;
         }
         Ok(Some(RECHECK * 6))
@@ -184,38 +223,11 @@ impl Engine {
             status.end(Ending::OptedOut, Time::now());
             self.departures.save(record, status).await?;
         }
-        writes::annotate(&self.api, machine, false, None).await?;
+        writes::unhook(&self.api, machine).await?;
         if let Some(record) = &mut open {
             self.conclude(record, Phase::Released).await?;
         }
         Ok(None)
-    }
-
-    async fn warn_of_bypass(&self, machine: &Machine, status: &mut DepartureStatus, now: Time) {
-        let warned = (status.timeline.iter()).any(|entry| entry.what == INFRASTRUCTURE_DELETED);
-        let note = format!("{INFRASTRUCTURE_DELETED} {}", status.message);
-        if !warned && self.warn(machine, "InfrastructureDeleted", &note).await {
-            status.note(INFRASTRUCTURE_DELETED.into(), now);
-        }
-    }
-
-    /// With no hook, all that can be done is to say that there would have been a hold.
-    async fn observe(
-        &self,
-        machine: &Machine,
-        before: &Stored,
-        status: &DepartureStatus,
-    ) -> Result<(), k8s::Error> {
-        if machine.stage < Stage::Hook || status.would_hold == before.status.would_hold {
-            return Ok(());
-        }
-        let event = Event {
-            warning: true,
-            action: "Observe",
-            reason: "WouldHaveHeld",
-            note: &status.message,
-        };
-        self.post(&machine.key, &machine.uid, &event).await
     }
 }
 

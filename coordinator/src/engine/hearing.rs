@@ -16,10 +16,10 @@ use unmoor_proto::v1::Snapshot;
 
 use super::Engine;
 use crate::{
-    capi::{Cluster, Machine},
     cloud::{Reading, witness::Power},
     evidence::{self, Sources, memory::Memory},
     guest,
+    machines::{Cluster, Machine},
     verdict::{Testimony, Volume, Witnesses},
     workload::{Tenant, View, Workload, attachment_names},
 };

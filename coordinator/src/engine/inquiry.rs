@@ -6,16 +6,18 @@ use tokio::time::{Instant, timeout};
 
 use super::{Engine, hearing::Hearing};
 use crate::{
-    capi::{
-        Cluster, Machine, Stage,
-        surroundings::{Infrastructure, Surroundings},
-    },
+    capi,
     cloud::{Pin, witness::Power},
     departure::DepartureStatus,
     evidence::memory::Memory,
+    gardener,
     guest::tunnel,
+    machines::{Cluster, Dialect, Infrastructure, Machine, Stage, Surroundings},
     verdict::{Evidence, Finding, Testimony, Vm, Volume, Witnesses},
-    workload::{Workload, objects::Readiness},
+    workload::{
+        Tenant, Workload,
+        objects::{Node, Pod, Readiness},
+    },
 };
 
 const RESCAN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,6 +29,10 @@ const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Inquiry {
     pub evidence: Evidence,
     pub infrastructure: Infrastructure,
+    /// The Machine's own Node, if it could be read.
+    pub node: Option<Node>,
+    /// For a paced drain: all of that Node's pods, if they could be read.
+    pub pods: Option<Vec<Pod>>,
     /// The boot that the guest's testimony is about.
     pub boot_id: String,
     /// Where the cloud witness saw the VM.
@@ -43,15 +49,14 @@ impl Engine {
         workload: &Arc<Workload>,
         record: &DepartureStatus,
     ) -> Inquiry {
-        let hooked = machine.hook.is_some();
         let around = Surroundings::read(&self.api, machine, cluster).await;
+        let cluster_deleting = cluster.deleting || around.teardown;
         let mut inquiry = Inquiry {
             evidence: Evidence {
                 node: machine.node.clone(),
-                // With no hook, Cluster API passes the hook stage without a stop.
-                at_hook: machine.stage == Stage::Hook || (machine.stage > Stage::Hook && !hooked),
-                progress: machine.progress.clone(),
-                cluster_deleting: cluster.deleting || around.control_plane_deleting,
+                at_hook: is_at_hook(machine, cluster_deleting),
+                progress: machine.progress.into(),
+                cluster_deleting,
                 wait_excluded: machine.wait_excluded,
                 ..Evidence::default()
             },
@@ -79,21 +84,36 @@ impl Engine {
         self.reach_agent(workload, node).await;
         let mut hearing = Hearing::open(self, workload, (machine, node), memory(record));
         hearing.read_pods(reads).await;
+        let hooked = machine.is_hooked();
+        let pacing = machine.is_paced() && machine.drain.due && !evidence.at_hook;
         evidence.undrained_pods.clone_from(&record.undrained_pods);
-        if evidence.at_hook && hearing.view.pods_known && !evidence.cluster_deleting {
-            let pods = &mut hearing.view.pods;
-            match self
-                .sort_pods(pods, machine, cluster, workload, around)
-                .await
-            {
-                Ok(undrained) => evidence.undrained_pods = undrained,
-                Err(cause) => {
-                    hearing.view.pods_known = false;
-                    hearing.doubt(cause);
+        let (readable, pods) = (
+            hearing.view.pods_known && !cluster_deleting,
+            &mut hearing.view.pods,
+        );
+        let sorted = match machine.dialect {
+            Dialect::Gardener => {
+                evidence.at_hook |= hooked && gardener::is_drained(machine, &hearing.view);
+                if evidence.at_hook {
+                    gardener::sort_pods(&mut hearing.view.pods);
                 }
+                Ok(())
             }
+            _ if readable && evidence.at_hook => (self
+                .sort_pods(pods, (machine, cluster), workload, around)
+                .await)
+                .map(|undrained| evidence.undrained_pods = undrained),
+            _ if readable && pacing => {
+                self.treat_pods(pods.iter_mut().collect(), (machine, cluster), workload)
+                    .await
+            }
+            _ => Ok(()),
+        };
+        if let Err(cause) = sorted {
+            hearing.view.pods_known = false;
+            hearing.doubt(cause);
         }
-        if evidence.at_hook {
+        if evidence.at_hook || pacing {
             evidence.fresh = hearing.confirm(cluster, reads, rescan).await;
         } else {
             hearing.ask_cloud(cluster).await;
@@ -101,27 +121,26 @@ impl Engine {
         (evidence.said, evidence.volumes) = hearing.hear();
 
         if only_kubernetes_objects(evidence) {
-            evidence.progress = machine.progress_with_way_out();
+            evidence.progress.extend(capi::machine::way_out(machine));
         }
         if evidence.cluster_deleting {
             let _ = timeout(reads, confirm_disposable(workload, &mut evidence.volumes)).await;
         }
-        circumstances(evidence, &hearing, around.infrastructure, hooked);
+        circumstances(evidence, &hearing, around.infrastructure, machine);
+        if machine.node_unconfirmed
+            && hearing.view.tenant == Tenant::Gone
+            && evidence.volumes.is_empty()
+        {
+            evidence.node = None;
+        }
         if let Some(node) = hearing.view.own_node() {
             inquiry.boot_id.clone_from(&node.boot_id);
-            // Never on silence alone: the node may be alive behind a partition, and still writing.
-            let proven_off = hooked
-                && cluster.out_of_service
-                && evidence.vm == Vm::Off
-                && node.readiness != Readiness::Ready;
-            evidence.out_of_service = proven_off;
-            if proven_off && !node.out_of_service {
-                match workload.taint_out_of_service(node).await {
-                    Ok(()) => tracing::info!("the VM is off, so its Node is out of service"),
-                    Err(cause) => tracing::warn!(cause, "cannot taint the Node"),
-                }
+            inquiry.node = hearing.view.current.then(|| node.clone());
+            if hooked && cluster.out_of_service {
+                take_out_of_service(evidence, workload, node).await;
             }
         }
+        inquiry.pods = (pacing && hearing.view.pods_known).then_some(hearing.view.pods);
         inquiry.cloud_scope = hearing.cloud.pin();
         inquiry.next_look = hearing.next_look;
         inquiry
@@ -161,6 +180,29 @@ impl Engine {
     }
 }
 
+/// As far as the Machine alone tells.
+fn is_at_hook(machine: &Machine, cluster_deleting: bool) -> bool {
+    match (machine.dialect, machine.stage) {
+        (_, Stage::Hook) | (Dialect::Gardener, Stage::PastHook) => true,
+        // With no hook, Cluster API passes the hook stage without a stop.
+        (_, Stage::PastHook) => !machine.is_hooked(),
+        // In these cases there is no drain to wait for.
+        (Dialect::Gardener, _) => cluster_deleting || (machine.drain.due && machine.node.is_none()),
+        _ => false,
+    }
+}
+
+/// Never on silence alone: the node may be alive behind a partition, and still writing.
+async fn take_out_of_service(evidence: &mut Evidence, workload: &Workload, node: &Node) {
+    evidence.out_of_service = evidence.vm == Vm::Off && node.readiness != Readiness::Ready;
+    if evidence.out_of_service && !node.out_of_service {
+        match workload.taint_out_of_service(node).await {
+            Ok(()) => tracing::info!("the VM is off, so its Node is out of service"),
+            Err(cause) => tracing::warn!(cause, "cannot taint the Node"),
+        }
+    }
+}
+
 fn memory(record: &DepartureStatus) -> Memory {
     Memory {
         volumes: record.volumes.iter().map(|v| v.volume.clone()).collect(),
@@ -190,20 +232,22 @@ fn circumstances(
     evidence: &mut Evidence,
     hearing: &Hearing<'_>,
     infrastructure: Infrastructure,
-    hooked: bool,
+    machine: &Machine,
 ) {
     evidence.windows = hearing.view.own_node().is_some_and(|node| node.windows);
     let attached = (evidence.volumes.iter()).any(|v| v.said.cloud.finding == Finding::Attached);
     let (vm, down) = match (infrastructure, hearing.cloud.power()) {
-        (Infrastructure::Gone, _) => (Vm::Gone, Some("the InfraMachine is gone")),
-        (_, Power::Gone) => (Vm::Gone, Some("the VM is gone")),
+        (Infrastructure::Gone, _) if machine.infrastructure.is_some() => {
+            (Vm::Gone, Some("the InfraMachine is gone"))
+        }
+        (Infrastructure::Gone, _) | (_, Power::Gone) => (Vm::Gone, Some("the VM is gone")),
         (_, Power::Off) if attached => (
             Vm::Off,
             Some("the VM is powered off, and its disks stay attached to it"),
         ),
         (_, Power::Off) => (Vm::Off, Some("the VM is powered off")),
         // With no hook, that is the very deletion that would have been held.
-        (Infrastructure::Deleting, _) if hooked => {
+        (Infrastructure::Deleting, _) if machine.is_hooked() => {
             (Vm::MayBeRunning, Some("the InfraMachine is being deleted"))
         }
         _ => (Vm::MayBeRunning, hearing.view.tenant.down()),

@@ -1,16 +1,21 @@
-//! The loop: whatever changes inbox a Machine, and each pass observes, decides and acts afresh.
+//! The loop: whatever changes wakes a Machine, and each pass observes, decides and acts afresh.
 //!
 //! `protect` keeps hooks on running Machines, `depart` sees one through its deletion with the
-//! evidence from `inquiry`, and `conclude` closes and expires the record.
+//! evidence from `inquiry`, `paced` drains it first and `reattach` follows its volumes, `announce`
+//! says what was decided, and `conclude` closes and expires the record.
 
+mod announce;
+mod clusters;
 mod conclude;
 mod credentials;
 mod depart;
 mod hearing;
 mod inquiry;
+mod paced;
 mod pods;
 mod protect;
 mod queue;
+mod reattach;
 
 use std::{
     sync::{Arc, Mutex, OnceLock},
@@ -23,15 +28,15 @@ use tokio_util::sync::CancellationToken;
 use self::queue::Queue;
 use crate::{
     Lock,
-    capi::{Cluster, Machine, Mode, Stage},
     cloud::Clouds,
     departure::{Store, Stored},
     k8s::{
         self, Api, Health, Key, Mirror, Mirrored, Scope,
         events::{self, Event},
     },
+    machines::{Cluster, Dialect, Machine, Mode, Stage},
     metrics::Metrics,
-    names::{MODE_LABEL, WATCH_FILTER_LABEL},
+    names::WATCH_FILTER_LABEL,
     options::Settings,
     time::Time,
     workload::Workloads,
@@ -48,6 +53,8 @@ pub enum Wake {
     Cluster(Key),
     /// The Machine of a Cluster's Node.
     Node(Key, String),
+    /// The Machines that a Cluster's PersistentVolume is on its way from.
+    Volume(Key, String),
 }
 
 #[derive(Clone)]
@@ -60,10 +67,11 @@ impl Waker {
     }
 }
 
-/// When to look at a Machine again if nothing inbox it.
+/// When to look at a Machine again if nothing wakes it.
 type Next = Result<Option<Duration>, k8s::Error>;
 
 pub struct Engine {
+    pub dialect: Dialect,
     pub settings: Settings,
     pub machines: Mirror<Machine>,
     pub clusters: Mirror<Cluster>,
@@ -87,12 +95,14 @@ impl Engine {
     /// The receiver is for [`Engine::run`].
     pub fn new(
         api: Api,
+        dialect: Dialect,
         settings: Settings,
         shutdown: CancellationToken,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<Wake>) {
         let (sender, inbox) = mpsc::unbounded_channel();
         let waker = Waker(sender);
         let engine = Self {
+            dialect,
             machines: Mirror::default(),
             clusters: Mirror::default(),
             departures: Store::new(api.clone()),
@@ -144,16 +154,25 @@ impl Engine {
         };
         let (api, waker) = (&self.api, &self.waker);
         futures::join!(
-            (self.machines).run(api, &scope, |m| waker.wake(Wake::Machine(m.key.clone()))),
-            (self.clusters).run(api, &scope, |c| waker.wake(Wake::Cluster(c.key.clone()))),
-            self.departures.mirror.run(api, &scope, |record| {
-                // While its Machine lives, a record changes only by our own hand.
-                if self.is_present(record) {
-                    self.departures.restore_if_deleted(record);
-                } else {
-                    waker.wake(Wake::Machine(record.machine()));
-                }
-            }),
+            (self.machines).run(api, self.dialect.machines(), &scope, |m| waker
+                .wake(Wake::Machine(m.key.clone()))),
+            (self.clusters).run(api, self.dialect.clusters(), &scope, |c| waker
+                .wake(Wake::Cluster(c.key.clone()))),
+            self.departures
+                .mirror
+                .run(api, Stored::kind(), &scope, |record| {
+                    // While its Machine lives, a record changes only by our own hand.
+                    let present = self.is_present(record);
+                    if present {
+                        self.departures.restore_if_deleted(record);
+                    }
+                    // A volume may have arrived before the mirror had this record under its name.
+                    if !present
+                        || (record.status.is_over() && record.status.is_trailing(Time::now()))
+                    {
+                        waker.wake(Wake::Machine(record.machine()));
+                    }
+                }),
             self.dispatch(inbox),
         );
     }
@@ -184,57 +203,22 @@ impl Engine {
                 }
                 Wake::Cluster(key) => {
                     self.connect(&key);
-                    self.warn_of_invalid_mode(&key);
+                    self.warn_of_mistakes(&key);
                     Machine::cluster_index(&key)
+                }
+                Wake::Volume(cluster, volume) => {
+                    let index = Stored::volume_index(&cluster, &volume);
+                    let records = self.departures.mirror.indexed(&index);
+                    records
+                        .iter()
+                        .for_each(|record| queue.wake(record.machine()));
+                    continue;
                 }
                 Wake::Node(cluster, node) => Machine::node_index(&cluster, &node),
             };
             for machine in self.machines.indexed(&index) {
                 queue.wake(machine.key.clone());
             }
-        }
-    }
-
-    /// Opens or closes the ways to a Cluster's witnesses, as its label now demands.
-    fn connect(self: &Arc<Self>, key: &Key) {
-        let Some(cluster) = self.clusters.get(key).filter(|c| c.mode != Mode::Off) else {
-            self.workloads.set(key, None);
-            return self.clouds.disconnect(key);
-        };
-        if let Some(workload) = self.workloads.set(key, Some(&cluster.uid)) {
-            let check = (self.clone()).check_credentials(key.clone(), self.clouds.connect(key));
-            tokio::spawn(workload.closed.clone().run_until_cancelled_owned(check));
-        } else if let Some(link) = self.clouds.link(key) {
-            link.changed.notify_one();
-        }
-    }
-
-    fn warn_of_invalid_mode(self: &Arc<Self>, key: &Key) {
-        let Some(cluster) = self.clusters.get(key).filter(|c| c.mode == Mode::Invalid) else {
-            return;
-        };
-        let engine = self.clone();
-        tokio::spawn(async move {
-            let note = format!(
-                "The label {MODE_LABEL} is {:?}, but must be \"enforce\" or \"observe\". Hooks in \
-                 place are honoured and no new ones are placed. To opt out, remove the label.",
-                cluster.labels[MODE_LABEL]
-            );
-            let event = Event {
-                warning: true,
-                action: "Protect",
-                reason: "InvalidMode",
-                note: &note,
-            };
-            engine.post_on_cluster(&cluster, &event).await;
-        });
-    }
-
-    async fn post_on_cluster(&self, cluster: &Cluster, event: &Event<'_>) {
-        tracing::warn!(cluster = %cluster.key, "{}", event.note);
-        let about = (&Cluster::kind(), &cluster.key, cluster.uid.as_str());
-        if let Err(error) = events::post(&self.background, about, event).await {
-            tracing::warn!(%error, "cannot post an Event");
         }
     }
 
@@ -247,13 +231,16 @@ impl Engine {
             }
             Some(CLOSE_RETRY)
         });
+        // Neither must a record of where volumes went.
+        let unsaved = self.trail(key).await.err().map(|_| CLOSE_RETRY);
+        let expiry = expiry.into_iter().chain(unsaved).min();
         let Some(cached) = self.machines.get(key) else {
             self.clouds.forget(key);
             return Ok(expiry);
         };
         let cluster = self.clusters.get(&cached.cluster);
         let opted_in = cluster.as_ref().is_some_and(|c| c.mode != Mode::Off);
-        if !opted_in && cached.hook.is_none() && self.departures.known(key).is_empty() {
+        if !opted_in && cached.hooks.is_empty() && self.departures.known(key).is_empty() {
             return Ok(expiry);
         }
         let next = match cluster {
@@ -266,7 +253,7 @@ impl Engine {
     }
 
     async fn reconcile_live(&self, cached: &Machine) -> Next {
-        let (machines, clusters) = (Machine::kind(), Cluster::kind());
+        let (machines, clusters) = (self.dialect.machines(), self.dialect.clusters());
         let (machine, cluster) = futures::try_join!(
             self.api.get(&machines, &cached.key),
             self.api.get(&clusters, &cached.cluster),
@@ -294,6 +281,6 @@ impl Engine {
     }
 
     async fn post(&self, machine: &Key, uid: &str, event: &Event<'_>) -> Result<(), k8s::Error> {
-        events::post(&self.api, (&Machine::kind(), machine, uid), event).await
+        events::post(&self.api, (&self.dialect.machines(), machine, uid), event).await
     }
 }

@@ -2,9 +2,9 @@
 
 use super::{Engine, Next};
 use crate::{
-    capi::{Cluster, Machine, Mode, writes},
     cloud::Pinning,
-    names::MANAGER,
+    machines::{Cluster, Machine, Mode, writes},
+    names::{MANAGER, PRE_DRAIN_HOOK},
 };
 
 impl Engine {
@@ -17,19 +17,23 @@ impl Engine {
         } else {
             cluster.mode
         };
-        let hooked = match mode {
-            Mode::Enforce => true,
-            Mode::Invalid => machine.hook.is_some(),
-            // A hook from a MachineDeployment's template would be put back at once. It comes off
-            // when the deletion starts.
-            Mode::Off | Mode::Observe => machine.hook.as_ref().is_some_and(|by| by != MANAGER),
-        };
+        let hook = self.settings.hook(machine.dialect);
+        let mut hooks = Vec::new();
+        if mode == Mode::Enforce {
+            hooks.push(hook.as_str());
+            hooks.extend(cluster.pace.map(|_| PRE_DRAIN_HOOK));
+        }
+        // A hook from a MachineDeployment's template would be put back at once. It comes off when
+        // the deletion starts.
+        let kept = (machine.hooks.iter()).filter(|(_, by)| mode == Mode::Invalid || by != MANAGER);
+        hooks.extend(kept.map(|(key, _)| key.as_str()));
         let pin = (self.workloads.of(cluster).zip(machine.node.as_ref()))
             .filter(|_| mode != Mode::Off)
             .and_then(|(workload, node)| workload.cached_tenant(machine, node).pin(machine));
-        let stored = writes::annotate(&self.background, machine, hooked, pin.as_ref()).await?;
-        if hooked != machine.hook.is_some() {
-            tracing::info!(mode = mode.as_str(), hooked, "hook changed");
+        let stored = writes::annotate(&self.background, machine, &hooks, pin.as_ref()).await?;
+        if stored.hooks != machine.hooks {
+            let (hooked, paced) = (stored.is_hooked(), stored.is_paced());
+            tracing::info!(mode = mode.as_str(), hooked, paced, "hook changed");
         }
         if mode == Mode::Off || machine.cloud_scope.is_some() {
             return Ok(None);

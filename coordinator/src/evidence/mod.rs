@@ -17,6 +17,7 @@ mod ledger;
 pub mod memory;
 #[cfg(test)]
 mod tests;
+pub mod travel;
 
 use unmoor_proto::v1::Snapshot;
 
@@ -98,7 +99,6 @@ pub fn hear(sources: &Sources<'_>) -> (Witnesses, Vec<Volume>) {
         volume.attaches |= volume.dies_with_vm;
 
         let mut before = volume.said.clone();
-
         if rebooted {
             before.guest = memory::after_reboot(volume);
         }

@@ -27,9 +27,9 @@ pub use session::Session;
 
 use crate::{
     Lock,
-    capi::Machine,
     engine::{Wake, Waker},
     k8s::Key,
+    machines::Machine,
     verdict::Testimony,
     workload::{Tenant, differ},
 };

@@ -121,7 +121,7 @@ async fn carry(
     let forward = api.port_forward(&pod.key, to.port).await;
     let mut forward = forward.map_err(|error| error.to_string())?;
     // A port-forward goes by name, which another pod could have taken meanwhile.
-    let again = api.get(&AgentPod::kind(), &pod.key).await;
+    let again = api.get(&Kind::pods(), &pod.key).await;
     let again = again.map_err(|error| error.to_string())?;
     if again.is_none_or(|again| AgentPod::from_object(&again).uid != pod.uid) {
         return Err(format!("pod {} was replaced", pod.key));

@@ -7,111 +7,20 @@ use std::{
     time::Duration,
 };
 
-use kube::{
-    api::{
-        ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
-        Preconditions,
-    },
-    core::GroupVersionKind,
+use kube::api::{
+    DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
-use unmoor_proto::text::printable;
 
-use super::{Forward, Key};
-use crate::{Lock, names::MANAGER, one_line};
+use super::{Error, Forward, Key, Kind};
+use crate::{Lock, names::MANAGER};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The client speaks HTTP/1.1, so each of these is a connection.
 const MAX_IN_FLIGHT: usize = 32;
 const READ_RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
-
-/// A kind of object, and where it is served.
-#[derive(Clone, Debug)]
-pub struct Kind(ApiResource);
-
-impl Kind {
-    pub fn new(api_version: &str, kind: &str, plural: &str) -> Self {
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let gvk = GroupVersionKind::gvk(group, version, kind);
-        Self(ApiResource::from_gvk_with_plural(&gvk, plural))
-    }
-
-    pub fn plural(&self) -> &str {
-        &self.0.plural
-    }
-
-    /// Adds `apiVersion` and `kind` to a body.
-    pub fn stamp(&self, mut body: Value) -> Value {
-        body["apiVersion"] = self.0.api_version.as_str().into();
-        body["kind"] = self.0.kind.as_str().into();
-        body
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot {verb} {target}: {cause}")]
-pub struct Error {
-    verb: &'static str,
-    target: String,
-    cause: String,
-    /// The HTTP status, or 0 if the server gave none.
-    pub code: u16,
-    /// A 404 that names the object. A proxy's 404, or that for an unserved version, does not.
-    object_missing: bool,
-}
-
-impl Error {
-    pub(super) fn new(verb: &'static str, target: String, error: &kube::Error) -> Self {
-        let (code, cause, object_missing) = match error {
-            kube::Error::Api(status) => (
-                status.code,
-                format!("{} (HTTP {})", status.message.trim(), status.code),
-                status.code == 404 && (status.details.as_ref()).is_some_and(|d| !d.name.is_empty()),
-            ),
-            other => (0, root_cause(other), false),
-        };
-        Self {
-            cause: printable(&cause, 400),
-            code,
-            object_missing,
-            ..Self::other(verb, target, "")
-        }
-    }
-
-    pub fn other(verb: &'static str, target: String, cause: &str) -> Self {
-        Self {
-            verb,
-            target,
-            cause: cause.to_owned(),
-            code: 0,
-            object_missing: false,
-        }
-    }
-
-    /// The object changed, appeared or went away since it was read. Read it and decide again.
-    pub fn is_stale(&self) -> bool {
-        self.code == 409 || self.object_missing
-    }
-
-    /// The server understood and said no, so trying again will not help.
-    pub fn is_refusal(&self) -> bool {
-        matches!(self.code, 400 | 403 | 404 | 405 | 413 | 422)
-    }
-
-    fn is_transient(&self) -> bool {
-        matches!(self.code, 0 | 429 | 500..)
-    }
-}
-
-/// The innermost cause. The layers above it say only that a service failed.
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    one_line(error)
-}
 
 /// A client for one API server.
 #[derive(Clone)]
@@ -149,9 +58,10 @@ impl Api {
 
     /// An empty namespace means all of them, or none for a cluster-scoped kind.
     pub(super) fn at(&self, kind: &Kind, namespace: &str) -> kube::Api<DynamicObject> {
-        match namespace {
-            "" => kube::Api::all_with(self.client.clone(), &kind.0),
-            _ => kube::Api::namespaced_with(self.client.clone(), namespace, &kind.0),
+        if namespace.is_empty() || kind.is_namespace() {
+            kube::Api::all_with(self.client.clone(), &kind.0)
+        } else {
+            kube::Api::namespaced_with(self.client.clone(), namespace, &kind.0)
         }
     }
 
@@ -166,10 +76,7 @@ impl Api {
         };
         match timeout(REQUEST_TIMEOUT, Box::pin(request)).await {
             Ok(result) => result.map_err(|error| Error::new(verb, target, &error)),
-            Err(_) => Err(Error {
-                code: 408,
-                ..Error::other(verb, target, "the API server did not answer in time")
-            }),
+            Err(_) => Err(Error::unanswered(verb, target)),
         }
     }
 
@@ -194,6 +101,16 @@ impl Api {
         match (self.read("get", target(kind, key), || api.get(&key.name))).await {
             Err(error) if error.object_missing => Ok(None),
             result => result.map(Some),
+        }
+    }
+
+    /// Whether discovery lists a kind. It must be in an API group.
+    pub async fn serves(&self, kind: &Kind) -> Result<bool, Error> {
+        let version = &kind.0.api_version;
+        let request = || self.client.list_api_group_resources(version);
+        match self.read("discover", version.clone(), request).await {
+            Err(error) if error.code == 404 => Ok(false),
+            found => Ok((found?.resources.iter()).any(|it| it.name == kind.plural())),
         }
     }
 
@@ -230,7 +147,13 @@ impl Api {
         params: &ListParams,
     ) -> Result<Vec<DynamicObject>, Error> {
         let api = self.at(kind, namespace);
-        let list = self.read("list", kind.plural().to_owned(), || api.list(params));
+        let params = ListParams {
+            field_selector: kind
+                .narrowed_to(namespace)
+                .or(params.field_selector.clone()),
+            ..params.clone()
+        };
+        let list = self.read("list", kind.plural().to_owned(), || api.list(&params));
         Ok(list.await?.items)
     }
 
@@ -274,6 +197,20 @@ impl Api {
         (self.send("patch the status of", target(kind, key), request)).await
     }
 
+    /// Evicts the pod with this UID, if its PodDisruptionBudget allows. One that has gone is no error.
+    pub async fn evict(&self, pod: &Key, uid: &str, dry_run: bool) -> Result<(), Error> {
+        let body = Kind::new("policy/v1", "Eviction", "evictions").stamp(json!({
+            "metadata": { "namespace": pod.namespace, "name": pod.name },
+            "deleteOptions": { "preconditions": { "uid": uid } },
+        }));
+        let (api, params) = (self.at(&Kind::pods(), &pod.namespace), post_params(dry_run));
+        let request = api.create_subresource::<_, Value>("eviction", &pod.name, &params, &body);
+        match self.send("evict", format!("pod {pod}"), request).await {
+            Err(error) if !error.is_stale() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     pub async fn port_forward(&self, pod: &Key, port: u16) -> Result<Forward, Error> {
         let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
             self.client.clone(),
@@ -307,9 +244,12 @@ fn target(kind: &Kind, key: &Key) -> String {
 fn whole(kind: &Kind, body: Value) -> Result<(Key, DynamicObject, PostParams), Error> {
     let object: DynamicObject = serde_json::from_value(kind.stamp(body))
         .map_err(|error| Error::other("encode", kind.0.kind.clone(), &error.to_string()))?;
-    let params = PostParams {
-        dry_run: false,
+    Ok((Key::of(&object), object, post_params(false)))
+}
+
+fn post_params(dry_run: bool) -> PostParams {
+    PostParams {
+        dry_run,
         field_manager: Some(MANAGER.to_owned()),
-    };
-    Ok((Key::of(&object), object, params))
+    }
 }

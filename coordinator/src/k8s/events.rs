@@ -33,7 +33,7 @@ pub async fn post(
         "action": event.action,
         "reason": event.reason,
         // `kubectl get events` shows only a note's first line.
-    "note": cut(&event.note.replace('\n', " ")),
+        "note": cut(&event.note.replace('\n', " ")),
         "eventTime": Time::now().with_micros(),
         "reportingController": format!("unmoor.dev/{MANAGER}"),
         "reportingInstance": MANAGER,

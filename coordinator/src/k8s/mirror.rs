@@ -30,8 +30,11 @@ const MAX_RETRY: Duration = Duration::from_secs(5);
 
 /// The part of an object that Unmoor keeps.
 pub trait Mirrored: PartialEq + Send + Sync + 'static {
-    fn kind() -> Kind;
     fn from_object(object: &DynamicObject) -> Self;
+    /// The key under which [`Mirror::get`] finds it.
+    fn key_of(object: &DynamicObject) -> Key {
+        Key::of(object)
+    }
     /// Keys under which [`Mirror::indexed`] finds it.
     fn keys(&self) -> Vec<String> {
         Vec::new()
@@ -106,11 +109,11 @@ impl<T: Mirrored> Mirror<T> {
 
     /// Watches for ever. `changed` gets the old and the new value of each object that changes.
     /// Dropping the future keeps the contents, so a new client can take over.
-    pub async fn run(&self, api: &Api, scope: &Scope, changed: impl Fn(&T)) {
+    pub async fn run(&self, api: &Api, kind: Kind, scope: &Scope, changed: impl Fn(&T)) {
         let mut retry = MIN_RETRY;
         loop {
             let began = Instant::now();
-            let Err(error) = self.follow(api, scope, &changed).await else {
+            let Err(error) = self.follow(api, &kind, scope, &changed).await else {
                 retry = MIN_RETRY;
                 continue;
             };
@@ -122,7 +125,6 @@ impl<T: Mirrored> Mirror<T> {
             if self.set_health(failing) {
                 tracing::warn!(%error, "watch failed");
             }
-
             sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             retry = (retry * 2).min(MAX_RETRY);
         }
@@ -130,11 +132,17 @@ impl<T: Mirrored> Mirror<T> {
 
     /// Lists, then watches until the next resync is due. After any error it starts over, since
     /// only a finished list shows that the watch has recovered.
-    async fn follow(&self, api: &Api, scope: &Scope, changed: &impl Fn(&T)) -> Result<(), Error> {
-        let kind = T::kind();
+    async fn follow(
+        &self,
+        api: &Api,
+        kind: &Kind,
+        scope: &Scope,
+        changed: &impl Fn(&T),
+    ) -> Result<(), Error> {
         let mut config = watcher::Config::default().timeout(WATCH_SECONDS);
         config.label_selector.clone_from(&scope.labels);
-        let mut events = watcher(api.at(&kind, &scope.namespace), config).boxed();
+        config.field_selector = kind.narrowed_to(&scope.namespace);
+        let mut events = watcher(api.at(kind, &scope.namespace), config).boxed();
         let mut listed = HashMap::new();
         let mut resync_at = None;
         loop {
@@ -145,14 +153,14 @@ impl<T: Mirrored> Mirror<T> {
                 Ok(Some(Err(watcher::Error::WatchError(status)))) if status.code == 410 => {
                     return Ok(());
                 }
-                Ok(Some(Err(error))) => return Err(watch_error(&kind, error)),
+                Ok(Some(Err(error))) => return Err(watch_error(kind, error)),
                 _ if resync_at.is_some() => return Ok(()),
                 _ => return Err(Error::other("list", kind.plural().into(), "no answer")),
             };
             match event {
                 Event::Init => listed.clear(),
                 Event::InitApply(object) => {
-                    listed.insert(Key::of(&object), T::from_object(&object));
+                    listed.insert(T::key_of(&object), T::from_object(&object));
                 }
                 Event::InitDone => {
                     self.replace_all(std::mem::take(&mut listed), changed);
@@ -161,9 +169,9 @@ impl<T: Mirrored> Mirror<T> {
                     self.set_health(Health::Synced);
                 }
                 Event::Apply(object) => {
-                    self.put(&Key::of(&object), Some(T::from_object(&object)), changed);
+                    self.put(&T::key_of(&object), Some(T::from_object(&object)), changed);
                 }
-                Event::Delete(object) => self.put(&Key::of(&object), None, changed),
+                Event::Delete(object) => self.put(&T::key_of(&object), None, changed),
             }
         }
     }

@@ -4,15 +4,19 @@
 //! Unmoor uses. That keeps caches small and tolerates fields and versions that it does not know.
 
 mod api;
+mod error;
 pub mod events;
 mod fields;
 mod forward;
+mod kind;
 pub mod kubeconfig;
 mod mirror;
 
-pub use api::{Api, Error, Kind};
+pub use api::Api;
+pub use error::Error;
 pub use fields::Fields;
 pub use forward::Forward;
+pub use kind::Kind;
 pub use mirror::{Health, Mirror, Mirrored, Scope};
 
 /// An object's namespace and name. The namespace is empty for a cluster-scoped one.

@@ -11,11 +11,11 @@ use super::{
     screen::{DIM, GREEN, PLAIN, RED, YELLOW, some_of},
 };
 use crate::{
-    capi::Stage,
-    departure::Stored,
+    departure::{self, Stored},
+    machines::Stage,
     query::wire,
     time::Time,
-    verdict::{Finding, Reason},
+    verdict::{Finding, Reason, bullets_of},
 };
 
 const NO_DEPARTURE: &str = "It has Unmoor's hook but no Departure, so nothing has judged it. If \
@@ -25,7 +25,7 @@ const LAGGING: &str = "Its Departure lags behind the Machine. If this lasts, no 
 const FOREIGN: &str = "A later release of Unmoor wrote its Departure. Upgrade kubectl-unmoor to \
     read it.";
 const PAUSED: &str =
-    "It is paused, or its Cluster is, so neither Cluster API nor Unmoor acts on it.";
+    "It is paused, or its Cluster is, so neither its controller nor Unmoor acts on it.";
 const UNHOOKED: &str = "It has no hook, so Unmoor cannot hold it.";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -40,6 +40,10 @@ pub struct Account {
     pub hooked: bool,
     pub reason: Option<Reason>,
     pub message: Option<String>,
+    /// The `VolumesReattached` condition.
+    pub reattachment: Option<Condition>,
+    /// What a hook is kept for, when that is not the verdict: a paced drain, or reattachment.
+    pub waiting_for: Option<String>,
     /// `None` if nothing has judged the deletion.
     pub data_at_risk: Option<bool>,
     pub deleting_since: Option<Time>,
@@ -64,6 +68,13 @@ pub enum Phase {
     Observed,
     Released,
     Gone,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Condition {
+    pub status: String,
+    pub reason: String,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -93,6 +104,9 @@ pub struct Volume {
     pub dies_with_vm: bool,
     pub witnesses: Witnesses,
     pub next_step: Option<String>,
+    pub detached_at: Option<Time>,
+    pub next_node: Option<String>,
+    pub reattached_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -120,7 +134,7 @@ impl Account {
     /// A Machine that exists. It outranks its Departure, which stands still without a coordinator.
     pub fn present(seen: &Seen, record: Option<&Stored>, now: Time) -> Self {
         let machine = &seen.machine;
-        let hooked = machine.hook.is_some();
+        let hooked = machine.is_hooked();
         let phase = match (machine.stage, hooked) {
             (Stage::Running, _) => Phase::Running,
             (_, false) if record.is_some_and(|record| record.status.hooked) => Phase::Released,
@@ -130,7 +144,7 @@ impl Account {
         };
         let mut account = Self {
             hooked,
-            deleting_since: seen.deleted_at,
+            deleting_since: seen.machine.deleted_at,
             ..Self::new(wire::unrecorded(machine, None), &machine.uid, phase)
         };
         if let Some(record) = record {
@@ -174,6 +188,8 @@ impl Account {
             hooked: false,
             reason: None,
             message: None,
+            reattachment: None,
+            waiting_for: None,
             data_at_risk: None,
             deleting_since: None,
             held_since: None,
@@ -194,6 +210,11 @@ impl Account {
         self.witnesses =
             (said.guest.is_some()).then(|| Witnesses::new(said.guest, said.kubernetes, said.cloud));
         self.volumes = said.volumes.into_iter().map(Volume::new).collect();
+        self.reattachment = said.reattachment.map(|it| Condition {
+            status: it.status,
+            reason: it.reason,
+            message: it.message,
+        });
     }
 
     fn read(&mut self, record: &Stored, now: Time) {
@@ -235,6 +256,9 @@ impl Account {
         self.held_seconds = (self.held_since.zip(until)).map(|(from, to)| to.since(from).as_secs());
         if self.hooked {
             self.next_steps = self.steps(&record);
+            self.waiting_for = (status.hold().map(|(reason, _)| reason)).filter(|_| {
+                status.phase == departure::Phase::Draining || status.awaiting_reattach().is_some()
+            });
         }
     }
 
@@ -260,15 +284,27 @@ impl Account {
         drain.into_iter().chain(volumes).chain(silences).collect()
     }
 
-    /// The first line of the verdict's message.
-    pub fn headline(&self) -> Option<&str> {
-        self.message.as_ref()?.lines().next()
+    pub fn shown_reason(&self) -> Option<String> {
+        (self.waiting_for.clone()).or(self.reason.map(|reason| reason.to_string()))
     }
 
-    /// The bullets of the verdict's message.
+    /// The message that goes with `shown_reason`.
+    pub fn explanation(&self) -> Option<&str> {
+        let awaited = self
+            .reattachment
+            .as_ref()
+            .filter(|_| self.waiting_for.is_some());
+        awaited
+            .map(|it| it.message.as_str())
+            .or(self.message.as_deref())
+    }
+
+    pub fn headline(&self) -> Option<&str> {
+        self.explanation()?.lines().next()
+    }
+
     pub fn culprits(&self) -> impl Iterator<Item = &str> {
-        (self.message.iter().flat_map(|text| text.lines()))
-            .filter_map(|line| line.strip_prefix("* "))
+        self.explanation().into_iter().flat_map(bullets_of)
     }
 
     /// The volumes that would be destroyed with the VM.
@@ -312,6 +348,9 @@ impl Volume {
             dies_with_vm: volume.dies_with_vm,
             witnesses: Witnesses::new(volume.guest, volume.kubernetes, volume.cloud),
             next_step: given(volume.next_step),
+            detached_at: volume.detached_at.map(time),
+            next_node: given(volume.next_node),
+            reattached_at: volume.reattached_at.map(time),
         }
     }
 
@@ -358,4 +397,8 @@ impl Witnesses {
 
 fn given(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
+}
+
+fn time(at: prost_types::Timestamp) -> Time {
+    Time::from_millis(at.seconds.saturating_mul(1000))
 }

@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::{
     k8s::Key,
+    machines::MachineApi,
     options::{key, loopback},
 };
 
@@ -47,6 +48,17 @@ pub struct Connection {
         hide_env = true
     )]
     pub kubeconfig: Option<PathBuf>,
+    /// Whose Machines these are
+    #[arg(
+        long,
+        global = true,
+        env = "UNMOOR_MACHINE_API",
+        value_name = "API",
+        value_enum,
+        default_value_t,
+        hide_env = true
+    )]
+    pub machine_api: MachineApi,
     /// Reach the query API here, with no port-forward
     #[arg(long, global = true, env = "UNMOOR_QUERY_ADDRESS", value_name = "ADDR", value_parser = loopback, hide_env = true)]
     pub query_address: Option<SocketAddr>,
@@ -161,9 +173,10 @@ fn object(text: &str) -> Result<Key, String> {
 fn machine(text: &str) -> Result<Key, String> {
     match text.split_once('/') {
         None => name(text).map(Key::global),
-        Some(("machine.cluster.x-k8s.io" | "departure.unmoor.dev", rest)) => {
-            name(rest).map(Key::global)
-        }
+        Some((
+            "machine.cluster.x-k8s.io" | "machine.machine.sapcloud.io" | "departure.unmoor.dev",
+            rest,
+        )) => name(rest).map(Key::global),
         Some(_) => object(text),
     }
 }

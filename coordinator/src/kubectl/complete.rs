@@ -151,7 +151,7 @@ impl<'a> Line<'a> {
     async fn names(&self, wanted: &Arg) -> Result<BTreeSet<String>, Error> {
         let fleet = Fleet::connect(&self.connection).await?;
         if wanted.get_id() == "namespace" {
-            let kind = Kind::new("v1", "Namespace", "namespaces");
+            let kind = Kind::namespaces();
             let namespaces = fleet.objects(&kind, &Share::default()).await?;
             return Ok(namespaces.iter().map(|it| Key::of(it).name).collect());
         }
@@ -159,9 +159,9 @@ impl<'a> Line<'a> {
         let mut machines = fleet.machines(&share).await?;
         let mut records: Vec<Stored> = Vec::new();
         if self.command.get_name() == "release" {
-            machines.retain(|seen| seen.deleted_at.is_some() && seen.machine.hook.is_some());
+            machines.retain(|seen| seen.machine.deleted_at.is_some() && seen.machine.is_hooked());
         } else {
-            records = fleet.list(&share).await?;
+            records = fleet.records(&share).await?;
         }
         let gone = records
             .iter()

@@ -10,7 +10,7 @@ use super::{
     query,
     screen::{self, BOLD, Cell, Columns, DIM, GREEN, PLAIN, Page, RED, YELLOW, cell, span},
 };
-use crate::{departure::Stored, k8s::Key, time::Time};
+use crate::{k8s::Key, time::Time};
 
 pub async fn run(fleet: &Fleet, options: &Explain, format: Format) -> Result<(), Error> {
     let account = find(fleet, fleet.locate(&options.machine)).await?;
@@ -23,7 +23,7 @@ pub async fn run(fleet: &Fleet, options: &Explain, format: Format) -> Result<(),
 
 async fn find(fleet: &Fleet, key: Key) -> Result<Account, Error> {
     let seen = fleet.machine(&key).await?;
-    let mut records: Vec<Stored> = fleet.list(&Share::namespace(&key.namespace)).await?;
+    let mut records = fleet.records(&Share::namespace(&key.namespace)).await?;
     records.sort_by_key(|record| record.status.timeline.first().map(|entry| entry.at));
     let Some(seen) = seen else {
         let record = (records.iter().rfind(|record| record.machine() == key))
@@ -125,11 +125,14 @@ fn summary(page: &mut Page, account: &Account) {
         (_, Some("Released" | "Observed") | None) => {}
         (None, Some(ending)) => field("Outcome:", BOLD, ending),
     }
-    if let Some((reason, headline)) = account.reason.zip(account.headline()) {
-        let style = reason_style(&reason.to_string()).bold();
+    if let Some((reason, headline)) = account.shown_reason().zip(account.headline()) {
+        let style = reason_style(&reason).bold();
         let overtaken = !account.hooked && headline.starts_with("Held");
         let label = if overtaken { "Until then:" } else { "Verdict:" };
         field(label, style, &format!("{reason}. {headline}"));
+    }
+    for culprit in account.culprits().filter(|_| account.waiting_for.is_some()) {
+        field("Waiting:", BOLD, culprit);
     }
     for warning in &account.warnings {
         field("Warning:", YELLOW.bold(), warning);
@@ -197,6 +200,9 @@ fn details(page: &mut Page, volume: &Volume, overall: &Witnesses) {
         ];
         let parts: Vec<String> = parts.into_iter().flatten().collect();
         note("Disk:", DIM, &parts.join(", "));
+    }
+    if let Some((node, at)) = volume.next_node.as_ref().zip(volume.reattached_at) {
+        note("Went to:", DIM, &format!("Node {node}, at {at}"));
     }
     if noted && volume.dies_with_vm {
         note(

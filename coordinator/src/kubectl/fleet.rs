@@ -9,30 +9,17 @@ use kube::{
 };
 
 use super::{
-    Error,
+    Error, PART_OF,
     cli::{Connection, Reach},
 };
 use crate::{
-    capi::Machine,
     departure::Stored,
     k8s::{self, Api, Fields, Key, Kind, Mirrored, kubeconfig},
+    machines::{Cluster, Dialect, Machine, Mode},
     names, one_line,
-    time::Time,
 };
 
-pub const HOOKS: [&str; 2] = [
-    names::HOOK,
-    "pre-drain.delete.hook.machine.cluster.x-k8s.io/unmoor",
-];
 const PINS: [&str; 2] = [names::IDENTITY_ANNOTATION, names::SCOPE_ANNOTATION];
-
-pub fn capi_kind(kind: &str, plural: &str) -> Kind {
-    Kind::new("cluster.x-k8s.io/v1beta2", kind, plural)
-}
-
-pub fn pods() -> Kind {
-    Kind::new("v1", "Pod", "pods")
-}
 
 pub fn deployments() -> Kind {
     Kind::new("apps/v1", "Deployment", "deployments")
@@ -42,42 +29,37 @@ pub fn deployments() -> Kind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {
     pub machine: Machine,
-    pub deleted_at: Option<Time>,
     /// It is paused, or its Cluster is.
     pub paused: bool,
     /// The MachinePool that owns it.
     pub pool: Option<String>,
     /// The hooks and pins of Unmoor's that it carries.
-    pub marks: Vec<&'static str>,
+    pub marks: Vec<String>,
 }
 
 impl Mirrored for Seen {
-    fn kind() -> Kind {
-        Machine::kind()
-    }
-
     fn from_object(object: &DynamicObject) -> Self {
         let machine = Machine::from_object(object);
-        let paused = object.data.condition("/status/conditions", "Paused");
+        let paused = object
+            .data
+            .condition(machine.dialect.conditions(), "Paused");
+        let pins = PINS
+            .into_iter()
+            .filter(|pin| object.annotations().contains_key(*pin));
         Self {
             paused: machine.paused || paused.text("/status") == "True",
-            machine,
-            deleted_at: (object.metadata.deletion_timestamp.as_ref()).map(|at| at.0.into()),
             pool: (object.owner_references().iter())
                 .find(|owner| owner.kind == "MachinePool")
                 .map(|owner| owner.name.clone()),
-            marks: (HOOKS.into_iter().chain(PINS))
-                .filter(|mark| object.annotations().contains_key(*mark))
+            marks: (machine.hooks.iter().map(|(key, _)| key.clone()))
+                .chain(pins.map(str::to_owned))
                 .collect(),
+            machine,
         }
     }
 }
 
 impl Seen {
-    pub fn has_any_hook(&self) -> bool {
-        self.marks.iter().any(|mark| HOOKS.contains(mark))
-    }
-
     /// Its own Departure, never that of an earlier Machine with the same name.
     pub fn record<'a>(&self, records: &'a [Stored]) -> Option<&'a Stored> {
         (records.iter()).find(|record| record.spec.machine_uid == self.machine.uid)
@@ -136,6 +118,7 @@ impl fmt::Display for Share {
 
 pub struct Fleet {
     pub api: Api,
+    pub dialect: Dialect,
     pub namespace: String,
     pub query_address: Option<SocketAddr>,
     /// The flags that lead another command to the same cluster, each after a space.
@@ -149,9 +132,13 @@ impl Fleet {
         let file = connection.kubeconfig.iter();
         let file = file.map(|path| format!(" --kubeconfig {}", quoted(&path.to_string_lossy())));
         let context = (connection.context.iter()).map(|c| format!(" --context {}", quoted(c)));
+        let namespace = namespace.unwrap_or(&config.default_namespace).clone();
+        let api = Api::new(config).map_err(|e| kubeconfig::Error::Unusable(one_line(&e)))?;
+        let found = connection.machine_api.discover(&api).await?;
         Ok(Self {
-            namespace: namespace.unwrap_or(&config.default_namespace).clone(),
-            api: Api::new(config).map_err(|e| kubeconfig::Error::Unusable(one_line(&e)))?,
+            namespace,
+            api,
+            dialect: found.unwrap_or(connection.machine_api.preferred()),
             query_address: connection.query_address,
             flags: file.chain(context).collect(),
         })
@@ -195,26 +182,76 @@ impl Fleet {
         }
     }
 
-    pub async fn list<T: Mirrored>(&self, share: &Share) -> Result<Vec<T>, k8s::Error> {
-        let objects = self.objects(&T::kind(), share).await?;
+    pub async fn list<T: Mirrored>(
+        &self,
+        kind: &Kind,
+        share: &Share,
+    ) -> Result<Vec<T>, k8s::Error> {
+        let objects = self.objects(kind, share).await?;
         Ok(objects.iter().map(T::from_object).collect())
+    }
+
+    pub async fn clusters(&self, share: &Share) -> Result<Vec<Cluster>, k8s::Error> {
+        self.list(&self.dialect.clusters(), share).await
+    }
+
+    pub async fn records(&self, share: &Share) -> Result<Vec<Stored>, k8s::Error> {
+        self.list(&Stored::kind(), share).await
+    }
+
+    /// The ClusterResourceSets that ship the agent.
+    pub async fn agent_sets(&self, share: &Share) -> Result<Vec<Key>, k8s::Error> {
+        if self.dialect == Dialect::Gardener {
+            return Ok(Vec::new());
+        }
+        let version = format!("addons.{}", self.dialect.api_version());
+        let kind = Kind::new(&version, "ClusterResourceSet", "clusterresourcesets");
+        let sets = self.objects(&kind, &share.unfiltered()).await?;
+        Ok(sets
+            .iter()
+            .filter(|set| is_ours(set))
+            .map(Key::of)
+            .collect())
     }
 
     /// Unlike `list`, this takes a missing kind for the sign of a wrong context.
     pub async fn machines(&self, share: &Share) -> Result<Vec<Seen>, Error> {
-        let objects = self.request(&Seen::kind(), share).await.map_err(unserved)?;
+        let objects = self
+            .request(&self.dialect.machines(), share)
+            .await
+            .map_err(unserved)?;
         Ok(objects.iter().map(Seen::from_object).collect())
     }
 
     pub async fn machine(&self, key: &Key) -> Result<Option<Seen>, Error> {
-        let object = self.api.get(&Seen::kind(), key).await.map_err(unserved)?;
+        let object = self
+            .api
+            .get(&self.dialect.machines(), key)
+            .await
+            .map_err(unserved)?;
         Ok(object.as_ref().map(Seen::from_object))
     }
 }
 
+/// A seed has Namespaces that stand for no Cluster.
+pub fn is_shoot(namespace: &Cluster, machines: &[Seen]) -> bool {
+    namespace.mode != Mode::Off
+        || machines
+            .iter()
+            .any(|it| it.machine.cluster == namespace.key)
+}
+
+/// Whether one of Unmoor's charts made it.
+pub fn is_ours(object: &DynamicObject) -> bool {
+    object
+        .labels()
+        .get(PART_OF.0)
+        .is_some_and(|it| it == PART_OF.1)
+}
+
 fn unserved(error: k8s::Error) -> Error {
     match error.code {
-        404 => Error::NoClusterApi,
+        404 => Error::NoMachines,
         _ => error.into(),
     }
 }

@@ -47,10 +47,10 @@ enum Error {
     #[error(transparent)]
     Disarm(#[from] disarm::Error),
     #[error(
-        "this cluster does not serve Machines of cluster.x-k8s.io/v1beta2; \
-         use --context to choose the management cluster"
+        "this cluster does not serve Machines of cluster.x-k8s.io or machine.sapcloud.io, or not \
+         those that --machine-api names; use --context to choose the management cluster"
     )]
-    NoClusterApi,
+    NoMachines,
     #[error("there is no Machine {0}, and no Departure of one")]
     NoSuchMachine(Key),
     #[error("there is no terminal to ask on; pass --yes to go ahead")]

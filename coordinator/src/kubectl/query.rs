@@ -19,9 +19,9 @@ use unmoor_proto::v1::{self, query_service_client::QueryServiceClient};
 
 use super::{
     COORDINATOR_SELECTOR,
-    fleet::{Fleet, Share, pods},
+    fleet::{Fleet, Share},
 };
-use crate::k8s::{self, Api, Fields, Key};
+use crate::k8s::{self, Api, Fields, Key, Kind};
 
 const PORT_NAME: &str = "query";
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -106,7 +106,7 @@ async fn routes(fleet: &Fleet) -> Result<Vec<Route>, Error> {
         return Ok(vec![Route::Direct(address)]);
     }
     let params = ListParams::default().labels(COORDINATOR_SELECTOR);
-    let found = fleet.api.list(&pods(), "", &params).await?;
+    let found = fleet.api.list(&Kind::pods(), "", &params).await?;
     let route = |pod| Some(Route::Forward(Key::of(pod), query_port(pod)?));
     Ok(found.iter().filter_map(route).collect())
 }

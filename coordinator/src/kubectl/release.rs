@@ -9,9 +9,9 @@ use super::{
     screen::{self, DIM, Page, RED, YELLOW},
 };
 use crate::{
-    capi::writes,
     departure::{Override, Store, Stored},
     k8s::{self, Api, Fields, Key, Kind, Mirrored},
+    machines::writes,
     names,
     time::Time,
 };
@@ -31,8 +31,7 @@ pub enum Error {
     NotDeleting { key: Key, annotate: String },
     #[error(
         "the override cannot be recorded, so the hook stays: {cause}. To remove it with no \
-         record:\n{annotate} {}-",
-        names::HOOK
+         record:\n{annotate}"
     )]
     Unrecorded { cause: k8s::Error, annotate: String },
     #[error("Machine {0} keeps changing; try again")]
@@ -42,7 +41,7 @@ pub enum Error {
 pub async fn run(fleet: &Fleet, options: &Release, format: Format) -> Result<(), super::Error> {
     let key = fleet.locate(&options.machine);
     let seen = (fleet.machine(&key).await?).ok_or_else(|| Error::Missing(key.clone()))?;
-    if seen.deleted_at.is_none() {
+    if seen.machine.deleted_at.is_none() {
         let annotate = annotate(fleet, &key);
         return Err(Error::NotDeleting { key, annotate }.into());
     }
@@ -85,7 +84,7 @@ impl Attempt<'_> {
             let store = Store::new(api.clone());
             let found = store.load(&key, &seen.machine.uid).await?;
             let account = Account::present(&seen, found.as_ref(), Time::now());
-            if !account.hooked {
+            if seen.machine.hooks.is_empty() {
                 return Ok((false, account));
             }
             self.confirm(&account)?;
@@ -102,14 +101,20 @@ impl Attempt<'_> {
                 Ok(record) => record,
                 Err(error) if error.is_stale() => continue,
                 Err(cause) => {
-                    let annotate = annotate(self.fleet, &key);
+                    let removals = seen
+                        .machine
+                        .hooks
+                        .iter()
+                        .map(|(hook, _)| format!("{hook}-"));
+                    let annotate = [annotate(self.fleet, &key)].into_iter().chain(removals);
+                    let annotate = Vec::from_iter(annotate).join(" ");
                     return Err(Error::Unrecorded { cause, annotate }.into());
                 }
             };
             self.recorded = Some(record.key.clone());
             // The verdict may have worsened while the operator was typing.
             self.confirm(&Account::present(&seen, Some(&record), Time::now()))?;
-            match writes::annotate(api, &seen.machine, false, None).await {
+            match writes::unhook(api, &seen.machine).await {
                 Ok(machine) => {
                     (self.recorded, seen.machine) = (None, machine);
                     return Ok((true, Account::present(&seen, Some(&record), Time::now())));
@@ -220,8 +225,9 @@ async fn begin(api: &Api, store: &Store, seen: &Seen, it: Override) -> Result<St
 
 fn annotate(fleet: &Fleet, Key { namespace, name }: &Key) -> String {
     format!(
-        "kubectl{} -n {namespace} annotate machines.cluster.x-k8s.io {name}",
-        fleet.flags
+        "kubectl{} -n {namespace} annotate {} {name}",
+        fleet.flags,
+        fleet.dialect.machines().resource()
     )
 }
 

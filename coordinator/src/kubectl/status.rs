@@ -30,7 +30,7 @@ struct List<'a> {
 pub async fn run(fleet: &Fleet, options: &Status, format: Format) -> Result<(), Error> {
     let share = fleet.share(&options.reach);
     let machines = fleet.machines(&share).await?;
-    let records: Vec<Stored> = fleet.list(&share).await?;
+    let records = fleet.records(&share).await?;
     let accounts = deleting(&machines, &records);
     let mut table = Table::new(&share, options.watch);
     if accounts.is_empty() && format == Format::Text {
@@ -49,7 +49,7 @@ pub async fn run(fleet: &Fleet, options: &Status, format: Format) -> Result<(), 
 
 fn deleting<'a>(machines: impl IntoIterator<Item = &'a Seen>, records: &[Stored]) -> Vec<Account> {
     let mut accounts: Vec<Account> = (machines.into_iter())
-        .filter(|seen| seen.deleted_at.is_some())
+        .filter(|seen| seen.machine.deleted_at.is_some())
         .map(|seen| Account::present(seen, seen.record(records), Time::now()))
         .collect();
     accounts.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
@@ -79,8 +79,9 @@ async fn watch(
     };
     let follow = async {
         futures::join!(
-            machines.run(&fleet.api, &scope, |_| wake.notify_one()),
-            records.run(&fleet.api, &scope, |_| wake.notify_one()),
+            machines.run(&fleet.api, fleet.dialect.machines(), &scope, |_| wake
+                .notify_one()),
+            records.run(&fleet.api, Stored::kind(), &scope, |_| wake.notify_one()),
             follow_health(machines.health()),
             follow_health(records.health()),
         );
@@ -119,7 +120,14 @@ fn news(
     let mut before = std::mem::take(shown);
     let mut news = Vec::new();
     for account in now {
-        let gist = |a: &Account| (a.phase, a.hooked, a.message.clone(), a.warnings.clone());
+        let gist = |a: &Account| {
+            (
+                a.phase,
+                a.hooked,
+                a.explanation().map(str::to_owned),
+                a.warnings.clone(),
+            )
+        };
         if before.remove(&account.uid).as_ref().map(gist) != Some(gist(&account)) {
             news.push(account.clone());
         }
@@ -197,7 +205,7 @@ fn row(account: &Account) -> Vec<Cell> {
     let deleting = account.deleting_since.map(|at| span(Time::now().since(at)));
     let held = account.held_seconds.map(|s| span(Duration::from_secs(s)));
     let reason = match account.outcome.as_deref() {
-        Some("Released" | "Observed") | None => account.reason.map(|reason| reason.to_string()),
+        Some("Released" | "Observed") | None => account.shown_reason(),
         Some(ending) => Some(ending.to_owned()),
     };
     let reason = reason.unwrap_or_default();
@@ -215,7 +223,7 @@ fn row(account: &Account) -> Vec<Cell> {
 fn why(page: &mut Page, account: &Account) {
     if account.hooked || account.phase == Phase::Observed {
         let culprits: Vec<&str> = (account.culprits())
-            .filter(|_| account.phase != Phase::Draining)
+            .filter(|_| account.phase != Phase::Draining || account.waiting_for.is_some())
             .collect();
         // A plain "Held" says no more than the row does, unless there is no culprit to show.
         let headline = account.headline();

@@ -13,9 +13,9 @@ use unmoor_proto::{
 };
 
 use crate::{
-    capi::{Machine, Mode},
     engine::Engine,
     k8s::Key,
+    machines::{Machine, Mode},
     verdict::{Finding, Testimony},
     workload::Workload,
 };
@@ -57,7 +57,7 @@ impl Queries {
             None => wire::unrecorded(&machine, engine.survey(&machine, thorough).await),
         };
         answer.mode = mode.as_str().into();
-        answer.hooked = machine.hook.is_some();
+        answer.hooked = machine.is_hooked();
         answer.agent_connected = (engine.workloads.get(&machine.cluster))
             .is_some_and(|workload| workload.agents.is_connected(&answer.node));
         Some(answer)

@@ -3,8 +3,8 @@
 use unmoor_proto::v1;
 
 use crate::{
-    capi::{Machine, Stage},
-    departure::{Phase, Stored},
+    departure::{Move, Phase, Stored},
+    machines::{Machine, Stage},
     time::Time,
     verdict::{Finding, Reason, Testimony, Volume, Witnesses, next_step},
 };
@@ -34,8 +34,13 @@ pub fn departing(record: &Stored) -> v1::Machine {
         }),
         volumes: gravest_first
             .iter()
-            .map(|judged| volume(&judged.volume, Some(judged.reason)))
+            .map(|judged| moved(volume(&judged.volume, Some(judged.reason)), &status.moves))
             .collect(),
+        reattachment: status.reattachment.as_ref().map(|it| v1::Condition {
+            status: it.status.clone(),
+            reason: format!("{:?}", it.reason),
+            message: it.message.clone(),
+        }),
         held_since: status.clocks.held_since.map(timestamp),
         departure: record.key.name.clone(),
         ..overall(&status.witnesses)
@@ -46,7 +51,7 @@ pub fn departing(record: &Stored) -> v1::Machine {
 pub fn unrecorded(machine: &Machine, heard: Option<(Witnesses, Vec<Volume>)>) -> v1::Machine {
     let phase = match machine.stage {
         Stage::Running => v1::Phase::Running,
-        Stage::Hook if machine.hook.is_some() => v1::Phase::Held,
+        Stage::Hook if machine.is_hooked() => v1::Phase::Held,
         Stage::Draining => v1::Phase::Draining,
         Stage::Hook | Stage::PastHook => v1::Phase::Observed,
     };
@@ -84,6 +89,19 @@ fn volume(volume: &Volume, reason: Option<Reason>) -> v1::Volume {
         cloud: Some(testimony(&volume.said.cloud)),
         dies_with_vm: volume.dies_with_vm,
         next_step: reason.map(|r| next_step(volume, r)).unwrap_or_default(),
+        ..v1::Volume::default()
+    }
+}
+
+fn moved(volume: v1::Volume, moves: &[Move]) -> v1::Volume {
+    match (moves.iter()).find(|it| it.persistent_volume == volume.persistent_volume) {
+        None => volume,
+        Some(it) => v1::Volume {
+            detached_at: it.detached_at.map(timestamp),
+            next_node: it.node.clone(),
+            reattached_at: it.reattached_at.map(timestamp),
+            ..volume
+        },
     }
 }
 

@@ -172,7 +172,6 @@ pub struct Volume {
 pub enum Vm {
     #[default]
     MayBeRunning,
-
     Off,
     Gone,
 }
@@ -183,9 +182,9 @@ pub enum Vm {
 pub struct Evidence {
     /// The Node's name, if the Machine ever had one.
     pub node: Option<String>,
-    /// Cluster API has finished or skipped its drain and volume wait.
+    /// The Machine's controller has finished or skipped its drain and volume wait.
     pub at_hook: bool,
-    /// What Cluster API is doing, before the hook stage.
+    /// What that controller is doing, before the hook stage.
     pub progress: String,
     /// The snapshot answers a request sent after live reads of the cloud side.
     pub fresh: bool,
@@ -198,11 +197,22 @@ pub struct Evidence {
     pub node_down: Option<String>,
     /// The Node has the out-of-service taint, so Kubernetes will detach its volumes after all.
     pub out_of_service: bool,
-    /// The user excluded Cluster API's volume wait.
-    pub wait_excluded: bool,
+    /// Why the user wants no wait for volumes.
+    pub wait_excluded: Option<&'static str>,
     pub windows: bool,
     /// Drainable pods that remain because the drain was skipped for no known cause.
     pub undrained_pods: Vec<String>,
+}
+
+impl Evidence {
+    /// Why no volume can be expected on another node before this VM goes, if that is so.
+    pub fn why_nothing_moves(&self) -> Option<&str> {
+        match self.node {
+            None => Some("the Machine never had a Node"),
+            _ if self.cluster_deleting => Some("the Cluster is being deleted"),
+            _ => self.node_down.as_deref().or(self.wait_excluded),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -224,7 +234,7 @@ pub struct Clocks {
     /// Cluster API began its own volume wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detach_wait_since: Option<Time>,
-    /// Cluster API reached the hook.
+    /// The deletion reached the hook.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_since: Option<Time>,
     /// No volume has been in a row that holds since then.
@@ -235,6 +245,12 @@ pub struct Clocks {
     /// Kubernetes has been unknown since then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub silent_since: Option<Time>,
+    /// The wait for detaching ended, and that for reattachment began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reattach_since: Option<Time>,
+    /// Cluster API began to wait for the paced drain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paced_since: Option<Time>,
 }
 
 impl Clocks {
@@ -248,7 +264,12 @@ impl Clocks {
             return;
         };
         self.doubt_since = None;
-        for clock in [&mut self.detach_wait_since, &mut self.held_since] {
+        for clock in [
+            &mut self.detach_wait_since,
+            &mut self.held_since,
+            &mut self.reattach_since,
+            &mut self.paced_since,
+        ] {
             *clock = clock.map(|since| since + now.since(paused));
         }
     }

@@ -13,18 +13,14 @@ const MAX_LINE_CHARS: usize = 700;
 impl Verdict {
     /// The condition's message. `evidence` is what this verdict was reached on.
     pub fn message(&self, evidence: &Evidence) -> String {
-        let mut lines = vec![self.headline(evidence)];
-        lines.extend(self.bullets(evidence).iter().map(|b| format!("* {b}")));
-        if evidence.node.is_some() {
-            lines.push(match evidence.said.cloud.finding {
-                Finding::NotAsked => "Asked the guest and Kubernetes; no cloud witness.".into(),
-                _ => "Asked the guest, Kubernetes and the cloud.".into(),
-            });
+        let culprits = lines(self.headline(evidence), &self.bullets(evidence));
+        match evidence.said.cloud.finding {
+            _ if evidence.node.is_none() => culprits,
+            Finding::NotAsked => {
+                format!("{culprits}\nAsked the guest and Kubernetes; no cloud witness.")
+            }
+            _ => format!("{culprits}\nAsked the guest, Kubernetes and the cloud."),
         }
-        let lines: Vec<String> = (lines.iter())
-            .map(|line| printable(line, MAX_LINE_CHARS))
-            .collect();
-        lines.join("\n")
     }
 
     fn headline(&self, evidence: &Evidence) -> String {
@@ -34,6 +30,7 @@ impl Verdict {
         let why = self.why(evidence);
         match self.review_at {
             _ if self.release => format!("Released: {why}."),
+            _ if self.deferred => format!("The wait for detaching is over: {why}."),
             Some(at) if self.reason != Reason::DataAtRisk => {
                 format!("Held until {at} unless that changes: {why}.")
             }
@@ -45,10 +42,7 @@ impl Verdict {
         let count = (self.volumes.iter())
             .filter(|ruling| ruling.reason == self.reason)
             .count();
-        let (volumes, are) = match count {
-            1 => ("1 volume".to_owned(), "is"),
-            _ => (format!("{count} volumes"), "are"),
-        };
+        let (volumes, are) = count_volumes(count);
         match self.reason {
             Reason::Detached if count == 0 => "the machine has no volumes".into(),
             Reason::Detached => format!("{volumes} left the machine, and none remains"),
@@ -59,10 +53,10 @@ impl Verdict {
             Reason::TimedOut => "the time allowed for detaching has passed".into(),
             Reason::ClusterDeleting => "the Cluster or its control plane is being deleted".into(),
             Reason::NodeDown => evidence.node_down.clone().unwrap_or_default(),
-            Reason::NotDrained if evidence.wait_excluded => {
-                "the Machine is annotated to skip the volume wait".into()
-            }
-            Reason::NotDrained => format!("{volumes} {are} used by pods that stay on the Node"),
+            Reason::NotDrained => evidence.wait_excluded.map_or_else(
+                || format!("{volumes} {are} used by pods that stay on the Node"),
+                str::to_owned,
+            ),
             Reason::Leftovers => format!("only leftovers of {volumes} remain"),
             Reason::CloudUnknown => "the cloud side cannot say what is attached".into(),
             Reason::GuestUnknown => "the guest cannot say what it holds".into(),
@@ -92,11 +86,7 @@ impl Verdict {
             })
             .collect();
         culprits.sort();
-        let more = culprits.len().saturating_sub(MAX_VOLUMES);
-        bullets.extend(culprits.into_iter().take(MAX_VOLUMES).map(|(_, b)| b));
-        if more > 0 {
-            bullets.push(format!("… and {more} more, listed in the Departure"));
-        }
+        bullets.extend(capped(culprits.into_iter().map(|(_, b)| b).collect()));
         for (witness, said) in evidence.said.each() {
             if said.finding == Finding::Unknown {
                 let bullet = format!("{witness} unknown: {}", said.detail);
@@ -104,6 +94,38 @@ impl Verdict {
             }
         }
         bullets
+    }
+}
+
+/// A headline and the first few of its bullets.
+pub fn paragraph(headline: String, bullets: Vec<String>) -> String {
+    lines(headline, &capped(bullets))
+}
+
+pub fn bullets_of(message: &str) -> impl Iterator<Item = &str> {
+    message.lines().filter_map(|line| line.strip_prefix("* "))
+}
+
+fn lines(headline: String, bullets: &[String]) -> String {
+    let all = [headline]
+        .into_iter()
+        .chain(bullets.iter().map(|b| format!("* {b}")));
+    Vec::from_iter(all.map(|line| printable(&line, MAX_LINE_CHARS))).join("\n")
+}
+
+fn capped(mut bullets: Vec<String>) -> Vec<String> {
+    if let more @ 1.. = bullets.len().saturating_sub(MAX_VOLUMES) {
+        bullets.truncate(MAX_VOLUMES);
+        bullets.push(format!("… and {more} more, listed in the Departure"));
+    }
+    bullets
+}
+
+/// "2 volumes" and "are".
+pub(super) fn count_volumes(count: usize) -> (String, &'static str) {
+    match count {
+        1 => ("1 volume".to_owned(), "is"),
+        _ => (format!("{count} volumes"), "are"),
     }
 }
 

@@ -2,11 +2,13 @@
 //!
 //! `rows` judges each volume and the machine itself, this module sums the rulings up and runs the
 //! clocks, and `message` puts the result into words. `docs/verdict.md` has the table.
+//! `reattach` is the wait that can follow.
 
 mod facts;
 mod message;
 #[cfg(test)]
 mod model;
+mod reattach;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -17,7 +19,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use facts::*;
-pub use message::next_step;
+pub use message::{bullets_of, next_step, paragraph};
+pub use reattach::{Reattachment, Traveller, Wait};
 
 use crate::time::Time;
 
@@ -85,6 +88,8 @@ pub struct Verdict {
     pub effect: Effect,
     /// The hook may go now.
     pub release: bool,
+    /// It could, but for the wait for reattachment.
+    pub deferred: bool,
     pub machine: Ruling,
     /// One for each of the evidence's volumes, in order.
     pub volumes: Vec<Ruling>,
@@ -92,6 +97,12 @@ pub struct Verdict {
     pub clocks: Clocks,
     /// When a clock next changes the verdict, if the evidence stays as it is.
     pub review_at: Option<Time>,
+}
+
+impl Verdict {
+    pub fn defer(&mut self, until: Time) {
+        (self.release, self.deferred, self.review_at) = (false, true, Some(until));
+    }
 }
 
 pub fn verdict(evidence: &Evidence, policy: &Policy, mut clocks: Clocks, now: Time) -> Verdict {
@@ -138,6 +149,7 @@ pub fn verdict(evidence: &Evidence, policy: &Policy, mut clocks: Clocks, now: Ti
         reason,
         effect,
         release,
+        deferred: false,
         machine,
         volumes,
         clocks,

@@ -96,7 +96,7 @@ fn no_use_waiting(evidence: &Evidence, volume: Option<&Volume>, timed_out: bool)
     if evidence.node_down.is_some() {
         let detaching =
             evidence.out_of_service && volume.is_some_and(|v| !v.said.cloud_side_clear());
-        let sure = evidence.wait_excluded
+        let sure = evidence.wait_excluded.is_some()
             || match evidence.vm {
                 Vm::MayBeRunning => false,
                 Vm::Off => !detaching,
@@ -104,7 +104,7 @@ fn no_use_waiting(evidence: &Evidence, volume: Option<&Volume>, timed_out: bool)
             };
         return Some(ruling(Reason::NodeDown, if sure { Release } else { Doubt }));
     }
-    if evidence.wait_excluded {
+    if evidence.wait_excluded.is_some() {
         return Some(ruling(Reason::NotDrained, Release));
     }
     volume?.pod.as_ref().map(|pod| match pod.why {

@@ -136,7 +136,7 @@ fn each_cause_releases_when_the_table_says() {
         (down(Vm::Off, true), (NodeDown, Doubt)),
         (down(Vm::Gone, false), (NodeDown, Release)),
         (
-            with(BUSY, |e| e.wait_excluded = true),
+            with(BUSY, |e| e.wait_excluded = Some("excluded")),
             (NotDrained, Release),
         ),
         (
@@ -191,7 +191,7 @@ fn data_at_risk_outlasts_every_timeout_and_cause() {
     };
     let mut evidence = with(BUSY, at_risk);
     staying(Stay::DrainSkipsPod)(&mut evidence);
-    (evidence.wait_excluded, evidence.cluster_deleting) = (true, true);
+    (evidence.wait_excluded, evidence.cluster_deleting) = (Some("excluded"), true);
     (evidence.node_down, evidence.vm) = (Some("off".into()), Vm::Off);
     let late =
         |evidence: &Evidence| verdict(evidence, &impatient, first(evidence).clocks, at(9999));
@@ -272,7 +272,9 @@ fn a_new_coordinator_lets_witnesses_reconnect_first() {
     };
     for evidence in [
         evidence([Unknown, Clear, NotAsked]),
-        with([Unknown, Unknown, NotAsked], |e| e.wait_excluded = true),
+        with([Unknown, Unknown, NotAsked], |e| {
+            e.wait_excluded = Some("excluded")
+        }),
     ] {
         let release_at = |minute| verdict(&evidence, &policy, first(&evidence).clocks, at(minute));
         assert!(!release_at(99).release && release_at(100).release);

@@ -2,9 +2,11 @@
 //! delays no other.
 
 pub mod objects;
+mod pods;
 mod reads;
 mod sources;
 mod view;
+mod writes;
 
 use std::{
     collections::HashMap,
@@ -26,11 +28,11 @@ pub use view::{Tenant, View, differ};
 use self::objects::{AgentPod, Attachment, CsiDriver, Node, PersistentVolume};
 use crate::{
     Lock,
-    capi::Cluster,
     engine::{Wake, Waker},
     evidence::Catalog,
     guest::{Agents, tunnel::Destination},
     k8s::{Api, Health, Key, Kind, Mirror, Scope, kubeconfig},
+    machines::Cluster,
 };
 
 /// Polling needs no right to list Secrets. A failure has it reread at once.
@@ -49,7 +51,10 @@ enum Link {
 pub struct Workload {
     pub cluster: Key,
     uid: String,
+    kubeconfig: Key,
     pub agents: Agents,
+    /// Held by whichever paced drain is counting the Cluster's free turns and taking some.
+    pub turns: tokio::sync::Mutex<()>,
     /// Where to find agents that do not dial in.
     pub tunnel: Option<Destination>,
     /// Cancelled when the Cluster goes or opts out, and at shutdown.
@@ -123,13 +128,10 @@ impl Workload {
 
     /// Keeps a client built from the current kubeconfig Secret, and the mirrors running on it.
     async fn supervise(self: Arc<Self>, management: Api, resync: Duration, waker: Waker) {
-        let secret = Key::new(
-            &self.cluster.namespace,
-            format!("{}-kubeconfig", self.cluster.name),
-        );
+        let secret = &self.kubeconfig;
         let mut running: Option<(Vec<u8>, AbortOnDropHandle<()>)> = None;
         loop {
-            let connected = match read_kubeconfig(&management, &secret).await {
+            let connected = match read_kubeconfig(&management, secret).await {
                 Ok(bytes) if running.as_ref().is_some_and(|(old, _)| *old == bytes) => None,
                 Ok(bytes) => Some(match kubeconfig::workload(&bytes).await {
                     Ok(api) => Ok((bytes, api)),
@@ -172,6 +174,11 @@ impl Workload {
             resync,
         };
         let wake = |node: &str| waker.wake(Wake::Node(self.cluster.clone(), node.to_owned()));
+        let moved = |attachment: &Attachment| {
+            wake(&attachment.node);
+            let volume = attachment.source.persistent_volume.clone();
+            waker.wake(Wake::Volume(self.cluster.clone(), volume));
+        };
         let follow_health = async |mut health: watch::Receiver<Health>| {
             while health.changed().await.is_ok() {
                 self.suspect.notify_one();
@@ -184,15 +191,20 @@ impl Workload {
                     namespace: tunnel.daemon_set.namespace.clone(),
                     ..scope.clone()
                 };
-                self.agent_pods.run(&api, &scope, |_| {}).await;
+                self.agent_pods
+                    .run(&api, Kind::pods(), &scope, |_| {})
+                    .await;
             }
         };
         futures::join!(
             agent_pods,
-            self.nodes.run(&api, &scope, |node| wake(&node.name)),
-            self.attachments.run(&api, &scope, |a| wake(&a.node)),
-            self.volumes.run(&api, &scope, |_| {}),
-            self.drivers.run(&api, &scope, |_| {}),
+            self.nodes
+                .run(&api, Node::kind(), &scope, |node| wake(&node.name)),
+            self.attachments
+                .run(&api, Attachment::kind(), &scope, moved),
+            self.volumes
+                .run(&api, PersistentVolume::kind(), &scope, |_| {}),
+            self.drivers.run(&api, CsiDriver::kind(), &scope, |_| {}),
             futures::future::join_all(self.healths().map(follow_health)),
         );
     }
@@ -204,9 +216,11 @@ pub async fn read_kubeconfig(management: &Api, secret: &Key) -> Result<Vec<u8>, 
         .await;
     let found = (found.map_err(|error| error.to_string())?)
         .ok_or_else(|| format!("Secret {secret} does not exist"))?;
-    serde_json::from_value::<ByteString>(found.data["data"]["value"].clone())
+    let data = &found.data["data"];
+    let value = data.get("value").unwrap_or(&data["kubeconfig"]);
+    serde_json::from_value::<ByteString>(value.clone())
         .map(|bytes| bytes.0)
-        .map_err(|_| format!("Secret {secret} has no key `value`"))
+        .map_err(|_| format!("Secret {secret} has no key `value` or `kubeconfig`"))
 }
 
 impl Catalog for Workload {
@@ -264,20 +278,23 @@ impl Workloads {
         self.open.locked().values().cloned().collect()
     }
 
-    /// Connects to the Cluster with this UID, or with `None` forgets all about that name.
-    /// Returns the workload cluster if it is new.
-    pub fn set(&self, cluster: &Key, uid: Option<&str>) -> Option<Arc<Workload>> {
+    /// Connects to `to`, or with `None` forgets all about that name. Returns the workload cluster
+    /// if it is new.
+    pub fn set(&self, cluster: &Key, to: Option<&Cluster>) -> Option<Arc<Workload>> {
         let mut open = self.open.locked();
-        if open.get(cluster).map(|workload| workload.uid.as_str()) == uid {
+        let known = open.get(cluster).map(|it| (&it.uid, &it.kubeconfig));
+        if known == to.map(|it| (&it.uid, &it.kubeconfig)) {
             return None;
         }
         if let Some(old) = open.remove(cluster) {
             old.closed.cancel();
         }
-        let uid = uid?;
+        let to = to?;
         let workload = Arc::new(Workload {
             cluster: cluster.clone(),
-            uid: uid.to_owned(),
+            uid: to.uid.clone(),
+            kubeconfig: to.kubeconfig.clone(),
+            turns: tokio::sync::Mutex::default(),
             agents: Agents::new(cluster.clone(), self.waker.clone()),
             closed: self.shutdown.child_token(),
             link: watch::Sender::new(Link::Starting),

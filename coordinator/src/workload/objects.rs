@@ -1,17 +1,15 @@
 //! A workload cluster's objects, as far as Unmoor cares.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{ResourceExt, api::DynamicObject};
-use serde_json::Value;
 
+pub use super::pods::{AgentPod, Pod, Treatment};
 use super::sources;
 use crate::{
     evidence::drivers::{disk_key, handle_key, volume_marks},
     k8s::{Fields, Key, Kind, Mirrored},
+    machines::Condition,
     time::Time,
-    verdict::{Stay, VolumeId},
+    verdict::VolumeId,
 };
 
 pub const LOCAL_PLUGIN: &str = "kubernetes.io/local-volume";
@@ -19,7 +17,7 @@ pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 /// The index of Nodes that can take new pods.
 pub const SCHEDULABLE: &str = "schedulable";
 
-fn created(object: &DynamicObject) -> Time {
+pub(super) fn created(object: &DynamicObject) -> Time {
     (object.creation_timestamp()).map_or_else(Time::default, |time| time.0.into())
 }
 
@@ -47,13 +45,17 @@ pub struct Node {
     /// Driver and handle.
     pub volumes_attached: Vec<(String, String)>,
     pub volumes_in_use: Vec<(String, String)>,
+    /// Unmoor's own.
+    pub conditions: Vec<Condition>,
+}
+
+impl Node {
+    pub fn kind() -> Kind {
+        Kind::new("v1", "Node", "nodes")
+    }
 }
 
 impl Mirrored for Node {
-    fn kind() -> Kind {
-        Kind::new("v1", "Node", "nodes")
-    }
-
     fn from_object(object: &DynamicObject) -> Self {
         let data = &object.data;
         let volumes = |list: &str, name: &str| {
@@ -83,6 +85,7 @@ impl Mirrored for Node {
             cordoned: data.flag("/spec/unschedulable") == Some(true),
             volumes_attached: volumes("/status/volumesAttached", "/name"),
             volumes_in_use: volumes("/status/volumesInUse", ""),
+            conditions: Condition::read(data, "/status/conditions"),
         }
     }
 
@@ -95,7 +98,7 @@ impl Mirrored for Node {
     }
 }
 
-/// A VolumeAttachment. Indexed by node, since the API cannot select on that.
+/// A VolumeAttachment. Indexed by node and by volume, since the API cannot select on either.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attachment {
     pub name: String,
@@ -104,20 +107,24 @@ pub struct Attachment {
     pub source: VolumeId,
     pub attached: bool,
     pub deleting: bool,
+    pub attach_error: Option<String>,
     pub detach_error: Option<String>,
     pub marks: Vec<String>,
 }
 
-impl Mirrored for Attachment {
-    fn kind() -> Kind {
+impl Attachment {
+    pub fn kind() -> Kind {
         Kind::new("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments")
     }
+}
 
+impl Mirrored for Attachment {
     fn from_object(object: &DynamicObject) -> Self {
         let data = &object.data;
         let driver = data.text("/spec/attacher");
         let persistent_volume = data.text("/spec/source/persistentVolumeName");
         let inline = (data.pointer("/spec/source/inlineVolumeSpec")).and_then(sources::from_spec);
+        let error = |pointer| data.pointer(pointer).map(|it| it.text("/message").into());
         let metadata = &data["status"]["attachmentMetadata"];
         Self {
             name: object.name_any(),
@@ -131,15 +138,23 @@ impl Mirrored for Attachment {
             },
             attached: data.flag("/status/attached") == Some(true),
             deleting: object.metadata.deletion_timestamp.is_some(),
-            detach_error: (data.pointer("/status/detachError"))
-                .map(|error| error.text("/message").into()),
+            attach_error: error("/status/attachError"),
+            detach_error: error("/status/detachError"),
             marks: volume_marks(driver, "", |key| metadata[key].as_str()),
         }
     }
 
     fn keys(&self) -> Vec<String> {
-        vec![self.node.clone()]
+        vec![
+            self.node.clone(),
+            volume_key(&self.source.persistent_volume),
+        ]
     }
+}
+
+/// The index key of a PersistentVolume's attachments.
+pub fn volume_key(name: &str) -> String {
+    format!("pv:{name}")
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -159,11 +174,13 @@ pub fn claim_key(claim: &str) -> String {
     format!("claim:{claim}")
 }
 
-impl Mirrored for PersistentVolume {
-    fn kind() -> Kind {
+impl PersistentVolume {
+    pub fn kind() -> Kind {
         Kind::new("v1", "PersistentVolume", "persistentvolumes")
     }
+}
 
+impl Mirrored for PersistentVolume {
     fn from_object(object: &DynamicObject) -> Self {
         let spec = &object.data["spec"];
         let (driver, handle) = sources::from_spec(spec).unwrap_or_default();
@@ -206,108 +223,16 @@ pub struct CsiDriver {
     pub attach_required: bool,
 }
 
-impl Mirrored for CsiDriver {
-    fn kind() -> Kind {
+impl CsiDriver {
+    pub fn kind() -> Kind {
         Kind::new("storage.k8s.io/v1", "CSIDriver", "csidrivers")
     }
+}
 
+impl Mirrored for CsiDriver {
     fn from_object(object: &DynamicObject) -> Self {
         Self {
             attach_required: object.data.flag("/spec/attachRequired") != Some(false),
         }
-    }
-}
-
-/// A pod in the agent's namespace. Indexed by node if a tunnel may lead to it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct AgentPod {
-    pub key: Key,
-    pub uid: String,
-    pub node: String,
-    /// The name and UID of the DaemonSet that controls it, or empty.
-    pub controller: String,
-    pub controller_uid: String,
-    /// It runs, on a loopback of its own. On the host's, any process could take the agent's port.
-    reachable: bool,
-}
-
-fn daemon_set(pod: &DynamicObject) -> Option<&OwnerReference> {
-    (pod.owner_references().iter())
-        .find(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
-}
-
-impl Mirrored for AgentPod {
-    fn kind() -> Kind {
-        Kind::new("v1", "Pod", "pods")
-    }
-
-    fn from_object(object: &DynamicObject) -> Self {
-        let owner = daemon_set(object).cloned().unwrap_or_default();
-        Self {
-            key: Key::of(object),
-            uid: object.uid().unwrap_or_default(),
-            node: object.data.text("/spec/nodeName").into(),
-            controller: owner.name,
-            controller_uid: owner.uid,
-            reachable: object.data.text("/status/phase") == "Running"
-                && object.data.flag("/spec/hostNetwork") != Some(true),
-        }
-    }
-
-    fn keys(&self) -> Vec<String> {
-        self.reachable
-            .then(|| self.node.clone())
-            .into_iter()
-            .collect()
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pod {
-    pub name: String,
-    pub key: Key,
-    pub uid: String,
-    pub labels: BTreeMap<String, String>,
-    /// For a mirror pod, the UID by which the node knows its static pod.
-    pub mirror: Option<String>,
-    pub daemon_set: Option<String>,
-    pub evicted: bool,
-    pub finished: bool,
-    /// `NAMESPACE/NAME` of each claim, those of generic ephemeral volumes included.
-    pub claims: Vec<String>,
-    /// Driver and handle of each disk that its spec names directly.
-    pub inline_volumes: Vec<(String, String)>,
-    /// Why it will not leave. Worked out only at the hook stage.
-    pub stays: Option<Stay>,
-}
-
-impl Pod {
-    pub fn from_object(object: &DynamicObject) -> Self {
-        let key = Key::of(object);
-        let volumes = object.data.items("/spec/volumes");
-        let claim = |volume: &Value| match volume.text("/persistentVolumeClaim/claimName") {
-            "" if volume.get("ephemeral").is_some() => {
-                Some(format!("{key}-{}", volume.text("/name")))
-            }
-            "" => None,
-            claim => Some(format!("{}/{claim}", key.namespace)),
-        };
-        Self {
-            name: key.to_string(),
-            uid: object.uid().unwrap_or_default(),
-            labels: object.labels().clone(),
-            mirror: (object.annotations().get("kubernetes.io/config.mirror")).cloned(),
-            daemon_set: daemon_set(object).map(|owner| owner.name.clone()),
-            evicted: object.metadata.deletion_timestamp.is_some(),
-            finished: matches!(object.data.text("/status/phase"), "Succeeded" | "Failed"),
-            claims: volumes.iter().filter_map(claim).collect(),
-            inline_volumes: volumes.iter().filter_map(sources::disk).collect(),
-            stays: None,
-            key,
-        }
-    }
-
-    pub fn has_uid(&self, uid: &str) -> bool {
-        !uid.is_empty() && (self.uid == uid || self.mirror.as_deref() == Some(uid))
     }
 }

@@ -7,18 +7,15 @@ use std::{
 
 use futures::future::try_join_all;
 use kube::api::ListParams;
-use serde_json::json;
 
 use super::{
     Tenant, View, Workload,
-    objects::{
-        AgentPod, Attachment, Node, OUT_OF_SERVICE_TAINT, PersistentVolume, Pod, SCHEDULABLE,
-    },
+    objects::{AgentPod, Attachment, Node, PersistentVolume, Pod, SCHEDULABLE, volume_key},
 };
 use crate::{
-    capi::Machine,
     evidence::is_csi,
     k8s::{self, Api, Fields, Key, Kind, Mirrored},
+    machines::Machine,
     sha256_hex,
     verdict::Volume,
 };
@@ -98,13 +95,24 @@ impl Workload {
     }
 
     pub async fn pods(&self, node: &str) -> Result<Vec<Pod>, String> {
-        let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let listed = (self
-            .api()?
-            .list(&Kind::new("v1", "Pod", "pods"), "", &params))
-        .await;
+        self.select_pods("", &format!("spec.nodeName={node}")).await
+    }
+
+    /// A pod stays Pending until its volumes are attached and mounted.
+    pub async fn pending_pods(&self, namespace: &str) -> Result<Vec<Pod>, String> {
+        self.select_pods(namespace, "status.phase=Pending").await
+    }
+
+    async fn select_pods(&self, namespace: &str, fields: &str) -> Result<Vec<Pod>, String> {
+        let params = ListParams::default().fields(fields);
+        let listed = self.api()?.list(&Kind::pods(), namespace, &params).await;
         let pods = listed.map_err(|error| self.failed(&error))?;
         Ok(pods.iter().map(Pod::from_object).collect())
+    }
+
+    /// A PersistentVolume's attachments on any node, from the mirror.
+    pub fn attachments_of(&self, volume: &str) -> Vec<Arc<Attachment>> {
+        self.attachments.indexed(&volume_key(volume))
     }
 
     /// The drivers in the node's CSINode. This only improves advice, so a failure is no doubt.
@@ -127,7 +135,7 @@ impl Workload {
     }
 
     pub async fn namespace_labels(&self, name: &str) -> Result<BTreeMap<String, String>, String> {
-        let kind = Kind::new("v1", "Namespace", "namespaces");
+        let kind = Kind::namespaces();
         let found = self.api()?.get(&kind, &Key::global(name)).await;
         let found = found.map_err(|error| self.failed(&error))?;
         Ok(found.and_then(|n| n.metadata.labels).unwrap_or_default())
@@ -157,29 +165,6 @@ impl Workload {
         self.nodes
             .get(&Key::global(node))
             .is_some_and(|node| node.windows)
-    }
-
-    /// Has Kubernetes detach the Node's volumes without waiting for kubelet. That corrupts
-    /// whatever is still mounted, so it is only for a VM that is proven off.
-    pub async fn taint_out_of_service(&self, node: &Node) -> Result<(), String> {
-        let (api, kind, key) = (self.api()?, Node::kind(), Key::global(&node.name));
-        let live = api.get(&kind, &key).await.map_err(|e| self.failed(&e))?;
-        let Some(live) = live.filter(|live| {
-            let now = Node::from_object(live);
-            (&now.uid, &now.boot_id) == (&node.uid, &node.boot_id) && !now.out_of_service
-        }) else {
-            return Ok(());
-        };
-        let mut taints = live.data.items("/spec/taints").to_vec();
-        taints.push(
-            json!({ "key": OUT_OF_SERVICE_TAINT, "value": "nodeshutdown", "effect": "NoExecute" }),
-        );
-        let body = json!({
-            "metadata": { "uid": node.uid, "resourceVersion": live.metadata.resource_version },
-            "spec": { "taints": taints },
-        });
-        let patched = api.merge(&kind, &key, body).await;
-        patched.map(drop).map_err(|error| self.failed(&error))
     }
 
     /// Has the kubeconfig Secret reread, in case it was rotated.

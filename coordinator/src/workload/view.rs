@@ -1,7 +1,7 @@
 //! What a workload cluster says about one node, and whether that node is still the Machine's.
 
 use super::objects::{Attachment, Node, Pod, Readiness};
-use crate::capi::{Identity, Machine};
+use crate::machines::{Identity, Machine};
 
 /// The Node that bears the name of a Machine's Node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,7 +22,7 @@ impl Tenant {
         let pinned = machine.identity.as_ref().map_or("", |pin| &pin.system_uuid);
         match node {
             None => Self::Gone,
-            Some(node) if differ(&machine.provider_id, &node.provider_id) => Self::Stranger(node),
+            Some(node) if machine.is_other_vm(&node.provider_id) => Self::Stranger(node),
             Some(node) if differ(pinned, &node.system_uuid) => Self::Recreated(node),
             Some(node) => Self::Own(node),
         }

@@ -9,12 +9,12 @@ use serde::Serialize;
 use unmoor_proto::v1;
 
 use crate::{
-    capi::{Cluster, Mode},
     k8s::Key,
     kubectl::{
         fleet::Seen,
         screen::{count, some_of},
     },
+    machines::{Cluster, Dialect, Mode},
     names::{MODE_LABEL, SKIP_ANNOTATION},
 };
 
@@ -26,11 +26,14 @@ pub struct Pool {
 }
 
 pub struct Survey {
+    pub dialect: Dialect,
     pub clusters: Vec<Cluster>,
     pub machines: Vec<Seen>,
     pub pools: Vec<Pool>,
-    /// Namespaces with a ClusterResourceSet that ships the agent.
-    pub covered: BTreeSet<String>,
+    /// Namespaces with a ClusterResourceSet that ships the agent, where there are such things.
+    pub covered: Option<BTreeSet<String>>,
+    /// On Gardener, no admission policy makes the hook hold.
+    pub unenforced: bool,
     /// What the coordinators say, or why none answered.
     pub heard: Result<Vec<v1::Cluster>, String>,
 }
@@ -49,7 +52,9 @@ pub enum Reason {
     CloudUnreachable,
     AgentMissing,
     NamespaceNotCovered,
+    PolicyMissing,
     InvalidMode,
+    InvalidAnnotation,
     NotOptedIn,
     ObserveMode,
     HookMissing,
@@ -123,11 +128,19 @@ impl Survey {
                 ),
             );
         }
+        if self.unenforced {
+            findings.push(Subject::new("ValidatingAdmissionPolicy", &Key::global("unmoor")).fault(
+                Reason::PolicyMissing,
+                "No admission policy of Unmoor's is in force, so machine-controller-manager deletes \
+                 VMs despite the hook.".into(),
+                "Install the chart with machineAPI=gardener.",
+            ));
+        }
         let mut running: BTreeMap<&Key, Vec<&Seen>> = BTreeMap::new();
         for seen in self
             .machines
             .iter()
-            .filter(|seen| seen.deleted_at.is_none())
+            .filter(|seen| seen.machine.deleted_at.is_none())
         {
             running.entry(&seen.machine.cluster).or_default().push(seen);
         }
@@ -136,15 +149,24 @@ impl Survey {
             let machines = running.get(&cluster.key).map_or(&[][..], Vec::as_slice);
             findings.extend(unprotected(cluster, machines));
             if cluster.mode != Mode::Off {
+                findings.extend(cluster.mistakes.iter().map(|mistake| {
+                    let subject = Subject::new("Cluster", &cluster.key);
+                    subject.fault(
+                        Reason::InvalidAnnotation,
+                        mistake.clone(),
+                        "Correct or remove it.",
+                    )
+                }));
                 findings.extend(self.witnesses(cluster, machines));
                 findings.extend(self.bare_pools(cluster));
                 uncovered.insert(&cluster.key.namespace);
             }
         }
-        for namespace in uncovered
-            .into_iter()
-            .filter(|it| !self.covered.contains(*it))
-        {
+        for namespace in uncovered.into_iter().filter(|it| {
+            self.covered
+                .as_ref()
+                .is_some_and(|covered| !covered.contains(*it))
+        }) {
             let lacks_agents = findings.iter().any(|it| {
                 it.reason == Reason::AgentMissing
                     && it.subject.namespace.as_ref() == Some(namespace)
@@ -182,11 +204,13 @@ impl Survey {
             let finding = subject.fault(
                 Reason::ClusterUnreachable,
                 format!("The coordinator cannot read the workload cluster: {cause}."),
-                &format!("Check its API server, and Secret {key}-kubeconfig."),
+                &format!("Check its API server, and Secret {}.", cluster.kubeconfig),
             );
             // A Cluster that is still being created has no API server yet.
             let young = !machines.is_empty() && machines.iter().all(|m| m.machine.node.is_none());
-            findings.push(finding.fault_if(!young));
+            // Nor has a shoot in hibernation.
+            let asleep = machines.is_empty() && self.dialect == Dialect::Gardener;
+            findings.push(finding.fault_if(!young && !asleep));
         }
         findings.extend(silence(heard.cloud.as_ref()).map(|cause| {
             subject.fault(
@@ -250,7 +274,7 @@ fn unprotected(cluster: &Cluster, machines: &[&Seen]) -> Vec<Finding> {
         }
     };
     let enforce = format!("To protect it, label it {MODE_LABEL}=enforce.");
-    let unhooked = |seen: &Seen| seen.machine.hook.is_none();
+    let unhooked = |seen: &Seen| !seen.machine.is_hooked();
     match cluster.mode {
         Mode::Off => {
             vec![

@@ -2,20 +2,21 @@
 
 mod findings;
 
-use std::collections::BTreeSet;
-
 use kube::ResourceExt;
 use serde::Serialize;
 
 use self::findings::{Finding, Pool, Severity, Survey};
 use super::{
-    Error, PART_OF,
+    Error,
     cli::{Format, Reach},
-    fleet::{Fleet, Share, capi_kind},
+    fleet::{Fleet, Share, is_ours, is_shoot},
     query,
     screen::{self, Columns, DIM, GREEN, PLAIN, Page, RED, YELLOW, cell, count},
 };
-use crate::k8s::{Fields, Key, Kind};
+use crate::{
+    k8s::{Fields, Key, Kind},
+    machines::Dialect,
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,7 +37,7 @@ pub async fn run(fleet: &Fleet, reach: &Reach, format: Format) -> Result<bool, E
         clusters: survey.clusters.len(),
         machines: survey.machines.len(),
         hooked_machines: (survey.machines.iter())
-            .filter(|seen| seen.machine.hook.is_some())
+            .filter(|seen| seen.machine.is_hooked())
             .count(),
         findings,
     };
@@ -49,26 +50,23 @@ pub async fn run(fleet: &Fleet, reach: &Reach, format: Format) -> Result<bool, E
 
 async fn survey(fleet: &Fleet, share: &Share) -> Result<Survey, Error> {
     let machines = fleet.machines(share).await?;
-    let pools = fleet
-        .objects(&capi_kind("MachinePool", "machinepools"), share)
-        .await?;
-    let sets = Kind::new(
-        "addons.cluster.x-k8s.io/v1beta2",
-        "ClusterResourceSet",
-        "clusterresourcesets",
-    );
-    let sets = fleet.objects(&sets, &share.unfiltered()).await?;
-    let covered: BTreeSet<String> = (sets.iter())
-        .filter(|set| {
-            set.labels()
-                .get(PART_OF.0)
-                .is_some_and(|it| it == PART_OF.1)
-        })
-        .filter_map(ResourceExt::namespace)
-        .collect();
+    let mut clusters = fleet.clusters(share).await?;
+    let (mut pools, mut covered, mut unenforced) = (Vec::new(), None, false);
+    if fleet.dialect == Dialect::Gardener {
+        clusters.retain(|it| is_shoot(it, &machines));
+        unenforced = !has_policy(fleet).await?;
+    } else {
+        pools = fleet
+            .objects(&fleet.dialect.kind("MachinePool", "machinepools"), share)
+            .await?;
+        let sets = fleet.agent_sets(share).await?;
+        covered = Some(sets.into_iter().map(|set| set.namespace).collect());
+    }
     Ok(Survey {
+        dialect: fleet.dialect,
         machines,
-        clusters: fleet.list(share).await?,
+        clusters,
+        unenforced,
         pools: (pools.iter())
             .map(|pool| Pool {
                 key: Key::of(pool),
@@ -79,6 +77,29 @@ async fn survey(fleet: &Fleet, share: &Share) -> Result<Survey, Error> {
         covered,
         heard: (query::clusters(fleet, share).await).map_err(|error| error.to_string()),
     })
+}
+
+/// Whether a binding that denies puts one of Unmoor's admission policies in force.
+async fn has_policy(fleet: &Fleet) -> Result<bool, Error> {
+    let list = async |kind, plural| {
+        let kind = Kind::new("admissionregistration.k8s.io/v1", kind, plural);
+        fleet.objects(&kind, &Share::default()).await
+    };
+    let policies = list("ValidatingAdmissionPolicy", "validatingadmissionpolicies").await?;
+    let bindings = list(
+        "ValidatingAdmissionPolicyBinding",
+        "validatingadmissionpolicybindings",
+    )
+    .await?;
+    Ok(policies.iter().filter(|it| is_ours(it)).any(|policy| {
+        bindings.iter().map(|it| &it.data).any(|binding| {
+            binding.text("/spec/policyName") == policy.name_any()
+                && binding
+                    .items("/spec/validationActions")
+                    .iter()
+                    .any(|it| it == "Deny")
+        })
+    }))
 }
 
 fn render(report: &Report, share: &Share) -> Page {

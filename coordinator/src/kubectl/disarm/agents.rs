@@ -9,13 +9,9 @@ use serde::Serialize;
 
 use super::IN_FLIGHT;
 use crate::{
-    capi::Cluster,
-    k8s::{self, Api, Fields, Key, Kind, Mirrored, kubeconfig},
-    kubectl::{
-        PART_OF,
-        cli::Disarm,
-        fleet::{deployments, pods},
-    },
+    k8s::{self, Api, Fields, Key, Kind, kubeconfig},
+    kubectl::{PART_OF, cli::Disarm, fleet::deployments},
+    machines::{Cluster, Dialect},
     workload::read_kubeconfig,
 };
 
@@ -41,7 +37,7 @@ pub async fn remove(management: &Api, clusters: &[Cluster], options: &Disarm) ->
             namespace_kept: None,
             error: None,
         };
-        visit.error = match connect(management, &cluster.key).await {
+        visit.error = match connect(management, &cluster.kubeconfig).await {
             Ok(api) => visit
                 .clear(&api, options)
                 .await
@@ -54,9 +50,8 @@ pub async fn remove(management: &Api, clusters: &[Cluster], options: &Disarm) ->
     visits.buffered(IN_FLIGHT).collect().await
 }
 
-async fn connect(management: &Api, cluster: &Key) -> Result<Api, String> {
-    let secret = Key::new(&cluster.namespace, format!("{}-kubeconfig", cluster.name));
-    let bytes = read_kubeconfig(management, &secret).await?;
+async fn connect(management: &Api, secret: &Key) -> Result<Api, String> {
+    let bytes = read_kubeconfig(management, secret).await?;
     (kubeconfig::workload(&bytes).await).map_err(|e| format!("cannot use Secret {secret}: {e}"))
 }
 
@@ -80,7 +75,7 @@ impl Visit {
         if let Some(found) = api.get(&accounts, account).await? {
             delete(&accounts, "ServiceAccount", &found).await?;
         }
-        let namespaces = Kind::new("v1", "Namespace", "namespaces");
+        let namespaces = Kind::namespaces();
         let found = api
             .get(&namespaces, &Key::global(&account.namespace))
             .await?;
@@ -123,11 +118,12 @@ async fn reason_to_keep(
         deployments(),
         daemon_sets(),
         Kind::new("apps/v1", "StatefulSet", "statefulsets"),
-        pods(),
+        Kind::pods(),
         Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
         Kind::new("batch/v1", "CronJob", "cronjobs"),
         // A cluster that manages itself may keep its own Cluster here.
-        Cluster::kind(),
+        Dialect::V1Beta2.clusters(),
+        Dialect::V1Beta1.clusters(),
     ] {
         let found = match api
             .list(&kind, &account.namespace, &ListParams::default())

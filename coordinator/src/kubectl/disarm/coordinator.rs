@@ -13,13 +13,13 @@ use tokio::time::{Instant, sleep};
 
 use super::{Error, report::Report};
 use crate::{
-    capi::{Cluster, Mode},
-    k8s::{self, Api, Fields, Key},
+    k8s::{self, Api, Fields, Key, Kind},
     kubectl::{
         COORDINATOR_SELECTOR,
-        fleet::{Fleet, Share, deployments, pods},
+        fleet::{Fleet, Share, deployments},
         screen::{self, PLAIN, some_of, span},
     },
+    machines::{Cluster, Mode},
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -82,9 +82,10 @@ pub async fn discover(
                 key: key.to_string(),
                 serves: serves.to_string(),
                 command: format!(
-                    "kubectl{} -n {} label clusters.cluster.x-k8s.io {} {}-",
+                    "kubectl{} -n {} label {} {} {}-",
                     fleet.flags,
                     first.namespace,
+                    fleet.dialect.clusters().resource(),
                     names.join(" "),
                     crate::names::MODE_LABEL
                 ),
@@ -154,7 +155,9 @@ impl Coordinator {
 
     async fn live_pods(&self, api: &Api) -> Result<Vec<String>, k8s::Error> {
         let params = ListParams::default().labels(&self.pod_selector);
-        let mut found = api.list(&pods(), &self.key.namespace, &params).await?;
+        let mut found = api
+            .list(&Kind::pods(), &self.key.namespace, &params)
+            .await?;
         // The Job that runs this very command may carry the same labels.
         found.retain(|pod| {
             !matches!(pod.data.text("/status/phase"), "Succeeded" | "Failed")

@@ -20,14 +20,14 @@ use self::{
 use super::{
     account::Account,
     cli::{Disarm, Format},
-    fleet::{Fleet, Seen, Share},
+    fleet::{Fleet, Seen, Share, is_shoot},
     release,
     screen::{self, DIM, Page, RED, YELLOW, count},
 };
 use crate::{
-    capi::Cluster,
-    departure::{Override, Stored},
-    k8s::{self, Key, Mirrored},
+    departure::Override,
+    k8s::{self, Key},
+    machines::{Cluster, Dialect},
     time::Time,
 };
 
@@ -93,6 +93,13 @@ pub async fn run(fleet: &Fleet, options: &Disarm, format: Format) -> Result<bool
         strip_all(fleet, &share, &mut report).await;
     }
     if options.agents {
+        let sets = report.or_warn(
+            "ClusterResourceSets went unchecked",
+            fleet.agent_sets(&share).await,
+        );
+        report.warnings.extend(sets.iter().map(|set| {
+            format!("ClusterResourceSet {set} can still ship the agent. Uninstall the chart to remove it.")
+        }));
         report.clusters = agents::remove(&fleet.api, &plan.clusters, options).await;
     }
     report.print(&share, format)
@@ -105,24 +112,28 @@ impl Plan {
         options: &Disarm,
         report: &mut Report,
     ) -> Result<Self, super::Error> {
-        let mut marked = match fleet.machines(share).await {
-            // Helm must be able to uninstall from a cluster that Cluster API has left.
-            Err(error @ super::Error::NoClusterApi) => {
+        let all = match fleet.machines(share).await {
+            // Helm must be able to uninstall from a cluster that serves no Machines any more.
+            Err(error @ super::Error::NoMachines) => {
                 report.warnings.push(error.to_string());
                 Vec::new()
             }
             listed => listed?,
         };
-        marked.retain(|seen| !seen.marks.is_empty());
-        let clusters = match fleet.list(share).await {
+        let marked: Vec<Seen> =
+            (all.iter().filter(|seen| !seen.marks.is_empty()).cloned()).collect();
+        let mut clusters = match fleet.clusters(share).await {
             Err(error) if options.agents || options.coordinator.is_none() => {
                 return Err(error.into());
             }
             listed => report.or_warn("control plane templates went unchecked", listed),
         };
-        let records = report.or_warn("releases go unrecorded", fleet.list::<Stored>(share).await);
+        if fleet.dialect == Dialect::Gardener {
+            clusters.retain(|it| is_shoot(it, &all));
+        }
+        let records = report.or_warn("releases go unrecorded", fleet.records(share).await);
         let held = (marked.iter())
-            .filter(|seen| seen.deleted_at.is_some() && seen.machine.hook.is_some())
+            .filter(|seen| seen.machine.deleted_at.is_some() && seen.machine.is_hooked())
             .map(|seen| Account::present(seen, seen.record(&records), Time::now()))
             .collect();
         let coordinators = match &options.coordinator {
@@ -203,7 +214,7 @@ async fn record_overrides(fleet: &Fleet, held: &[Account], report: &mut Report) 
 async fn strip_all(fleet: &Fleet, share: &Share, report: &mut Report) {
     let mut failures = Vec::new();
     for round in 0..=ROUNDS {
-        let mut marked: Vec<Seen> = match fleet.list(share).await {
+        let mut marked: Vec<Seen> = match fleet.list(&fleet.dialect.machines(), share).await {
             Ok(machines) => machines,
             Err(error) => return report.problems.push(format!("Hooks may be left: {error}")),
         };
@@ -230,10 +241,14 @@ async fn strip_all(fleet: &Fleet, share: &Share, report: &mut Report) {
 /// Needs no precondition: it is right for any version of any Machine by this name.
 async fn strip(fleet: &Fleet, seen: &Seen) -> Result<(), k8s::Error> {
     let annotations: Map<String, Value> = (seen.marks.iter())
-        .map(|mark| ((*mark).to_owned(), Value::Null))
+        .map(|mark| (mark.clone(), Value::Null))
         .collect();
     let patch = json!({ "metadata": { "annotations": annotations } });
-    match (fleet.api.merge(&Seen::kind(), &seen.machine.key, patch)).await {
+    match (fleet
+        .api
+        .merge(&fleet.dialect.machines(), &seen.machine.key, patch))
+    .await
+    {
         Err(error) if !error.is_stale() => Err(error),
         _ => Ok(()),
     }

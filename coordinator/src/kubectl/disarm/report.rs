@@ -43,7 +43,7 @@ pub struct Stopped {
 pub struct Stripped {
     namespace: String,
     name: String,
-    annotations: Vec<&'static str>,
+    annotations: Vec<String>,
     /// It was being deleted, and had a hook.
     deleting: bool,
 }
@@ -54,7 +54,7 @@ impl Stripped {
             namespace: seen.machine.key.namespace.clone(),
             name: seen.machine.key.name.clone(),
             annotations: seen.marks.clone(),
-            deleting: seen.deleted_at.is_some() && seen.has_any_hook(),
+            deleting: seen.machine.deleted_at.is_some() && !seen.machine.hooks.is_empty(),
         }
     }
 

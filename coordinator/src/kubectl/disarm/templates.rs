@@ -1,4 +1,4 @@
-//! Hooks that someone wrote into a template, from where Cluster API puts them on Machines again.
+//! Hooks that someone wrote into a template, from where they are put on Machines again.
 
 use futures::{StreamExt, stream};
 use kube::{ResourceExt, api::DynamicObject};
@@ -7,9 +7,11 @@ use serde_json::Value;
 
 use super::{IN_FLIGHT, report::Report};
 use crate::{
-    capi::Cluster,
+    gardener,
     k8s::Key,
-    kubectl::fleet::{Fleet, HOOKS, Share, capi_kind},
+    kubectl::fleet::{Fleet, Share},
+    machines::{Cluster, Dialect},
+    names::CAPI_HOOKS,
 };
 
 const KINDS: [(&str, &str); 5] = [
@@ -32,7 +34,14 @@ pub struct Template {
 pub async fn find(fleet: &Fleet, share: &Share, clusters: &[Cluster], report: &mut Report) {
     const UNCHECKED: &str = "some templates went unchecked";
     for (kind, plural) in KINDS {
-        let listed = fleet.objects(&capi_kind(kind, plural), share).await;
+        if fleet.dialect == Dialect::Gardener
+            && !["MachineDeployment", "MachineSet"].contains(&kind)
+        {
+            continue;
+        }
+        let listed = fleet
+            .objects(&fleet.dialect.kind(kind, plural), share)
+            .await;
         for object in report.or_warn(UNCHECKED, listed) {
             // Such a MachineSet only follows its owner.
             if (object.owner_references().iter()).all(|owner| owner.kind != "MachineDeployment") {
@@ -72,7 +81,11 @@ fn inside(kind: &str, object: &DynamicObject) -> Vec<Template> {
 /// Providers each shape their control plane's template in their own way, so all of it is searched.
 fn search(value: &Value, path: &str, found: &mut Vec<String>) {
     match value {
-        Value::Object(map) if HOOKS.iter().any(|hook| map.contains_key(*hook)) => {
+        Value::Object(map)
+            if map
+                .keys()
+                .any(|key| CAPI_HOOKS.contains(&key.as_str()) || gardener::is_hook(key)) =>
+        {
             found.push(path.to_owned());
         }
         Value::Object(map) => {

@@ -3,12 +3,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Identity, Machine};
+use super::{Condition, Dialect, Identity, Machine, condition};
 use crate::{
     k8s::{self, Api, Mirrored},
     names,
     time::Time,
-    verdict::Reason,
 };
 
 const MAX_ATTEMPTS: usize = 5;
@@ -28,7 +27,7 @@ async fn write(
     part: Part,
     mut body: Value,
 ) -> Result<Machine, k8s::Error> {
-    let (kind, key) = (Machine::kind(), &machine.key);
+    let (kind, key) = (machine.dialect.machines(), &machine.key);
     let mut expected = machine.clone();
     let mut attempts = 0;
     loop {
@@ -61,17 +60,26 @@ async fn write(
     }
 }
 
-/// Puts the hook on or takes it off, and stores a pin. Makes no request if nothing would change.
+/// Takes all of Unmoor's hooks off.
+pub async fn unhook(api: &Api, machine: &Machine) -> Result<Machine, k8s::Error> {
+    annotate(api, machine, &[], None).await
+}
+
+/// Leaves the Machine with just these of Unmoor's hooks, and stores a pin. Makes no request if
+/// nothing would change.
 pub async fn annotate(
     api: &Api,
     machine: &Machine,
-    hooked: bool,
+    hooks: &[&str],
     pin: Option<&Identity>,
 ) -> Result<Machine, k8s::Error> {
-    let mut annotations = serde_json::Map::new();
-    if hooked != machine.hook.is_some() {
-        annotations.insert(names::HOOK.into(), json!(hooked.then_some(names::MANAGER)));
-    }
+    let present: Vec<&str> = machine.hooks.iter().map(|(key, _)| key.as_str()).collect();
+    let added =
+        (hooks.iter().filter(|key| !present.contains(key))).map(|key| (key, json!(names::MANAGER)));
+    let removed = (present.iter().filter(|key| !hooks.contains(key))).map(|key| (key, Value::Null));
+    let mut annotations: serde_json::Map<String, Value> = (added.chain(removed))
+        .map(|(key, value)| ((*key).to_owned(), value))
+        .collect();
     if let Some(pin) = pin {
         let pin = json!(pin).to_string();
         annotations.insert(names::IDENTITY_ANNOTATION.into(), pin.into());
@@ -102,29 +110,22 @@ async fn patch_annotations(
     write(api, machine, Part::Metadata, body).await
 }
 
-/// Sets `VolumesDetached` and no other condition. Makes no request if nothing would change.
-pub async fn set_condition(
+/// Sets Unmoor's conditions on a Cluster API Machine, and touches no other. Makes no request if
+/// nothing would change.
+pub async fn set_conditions(
     api: &Api,
     machine: &Machine,
-    reason: Reason,
-    message: &str,
+    wanted: &[Condition],
 ) -> Result<Machine, k8s::Error> {
-    let (status, reason) = (reason.status(), reason.to_string());
-    let same_status = (machine.condition.as_ref()).filter(|old| old.status == status);
-    if same_status.is_some_and(|old| old.reason == reason && old.message == message) {
+    let Some(mut entries) = condition::entries(&machine.conditions, wanted, Time::now()) else {
         return Ok(machine.clone());
+    };
+    for entry in &mut entries {
+        entry["observedGeneration"] = json!(machine.generation);
     }
-    let since = same_status.and_then(|old| old.since);
-    let body = json!({
-
-        "status": { "conditions": [{
-            "type": names::CONDITION,
-            "status": status,
-            "reason": reason,
-            "message": message,
-            "lastTransitionTime": since.unwrap_or_else(Time::now).to_string(),
-            "observedGeneration": machine.generation,
-        }] },
-    });
-    write(api, machine, Part::Status, body).await
+    let status = match machine.dialect {
+        Dialect::V1Beta1 => json!({ "v1beta2": { "conditions": entries } }),
+        _ => json!({ "conditions": entries }),
+    };
+    write(api, machine, Part::Status, json!({ "status": status })).await
 }

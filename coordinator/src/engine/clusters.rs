@@ -1,0 +1,64 @@
+//! What a change to a Cluster itself sets off.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::{
+    k8s::{
+        Key,
+        events::{self, Event},
+    },
+    machines::{Cluster, Mode},
+    names::MODE_LABEL,
+    sha256_hex,
+};
+
+impl Engine {
+    /// Opens or closes the ways to a Cluster's witnesses, as its label now demands.
+    pub(super) fn connect(self: &Arc<Self>, key: &Key) {
+        let Some(cluster) = self.clusters.get(key).filter(|c| c.mode != Mode::Off) else {
+            self.workloads.set(key, None);
+            return self.clouds.disconnect(key);
+        };
+        if let Some(workload) = self.workloads.set(key, Some(&cluster)) {
+            let check = (self.clone()).check_credentials(key.clone(), self.clouds.connect(key));
+            tokio::spawn(workload.closed.clone().run_until_cancelled_owned(check));
+        } else if let Some(link) = self.clouds.link(key) {
+            link.changed.notify_one();
+        }
+    }
+
+    pub(super) fn warn_of_mistakes(self: &Arc<Self>, key: &Key) {
+        let Some(cluster) = self.clusters.get(key).filter(|c| c.mode != Mode::Off) else {
+            return;
+        };
+        let label = (cluster.mode == Mode::Invalid).then(|| {
+            let note = format!(
+                "The label {MODE_LABEL} is {:?}, but must be \"enforce\" or \"observe\". Hooks in \
+                 place are honoured and no new ones are placed. To opt out, remove the label.",
+                cluster.labels[MODE_LABEL]
+            );
+            ("InvalidMode", note)
+        });
+        let annotations = (cluster.mistakes.iter()).map(|it| ("InvalidAnnotation", it.clone()));
+        for (reason, note) in label.into_iter().chain(annotations) {
+            let (engine, cluster) = (self.clone(), cluster.clone());
+            tokio::spawn(async move { engine.warn_cluster(&cluster, reason, &note).await });
+        }
+    }
+
+    pub(super) async fn warn_cluster(&self, cluster: &Cluster, reason: &str, note: &str) {
+        tracing::warn!(cluster = %cluster.key, "{note}");
+        let event = Event {
+            warning: true,
+            // Each different mistake gets its own Event.
+            action: &format!("Check-{}", &sha256_hex(note)[..8]),
+            reason,
+            note,
+        };
+        let about = (&self.dialect.clusters(), &cluster.key, cluster.uid.as_str());
+        if let Err(error) = events::post(&self.background, about, &event).await {
+            tracing::warn!(%error, "cannot post an Event");
+        }
+    }
+}

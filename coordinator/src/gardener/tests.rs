@@ -1,0 +1,77 @@
+use serde_json::json;
+
+use super::*;
+use crate::{
+    evidence::fixtures::object,
+    k8s::Mirrored,
+    time::Time,
+    workload::{Tenant, objects::Node},
+};
+
+fn deleting(phase: &str, description: &str) -> Machine {
+    let body = json!({
+        "apiVersion": "machine.sapcloud.io/v1alpha1",
+        "kind": "Machine",
+        "metadata": { "namespace": "shoot", "deletionTimestamp": "2026-01-01T00:00:00Z" },
+        "spec": { "providerID": "aws:///eu-west-1/i-1" },
+        "status": { "currentStatus": { "phase": phase }, "lastOperation": { "description": description } },
+    });
+    Machine::from_object(&object("m", body))
+}
+
+#[test]
+fn a_phrase_counts_only_once_the_machine_is_terminating() {
+    let phrase = "Force Drain successful. Delete Volume Attachments";
+    assert_eq!(deleting("Terminating", phrase).stage, Stage::Hook);
+    assert_eq!(deleting("InPlaceUpdating", phrase).stage, Stage::Draining);
+}
+
+#[test]
+fn a_node_is_the_machines_own_whether_its_provider_id_names_a_zone_or_a_region() {
+    let machine = deleting("Terminating", "");
+    assert!(!machine.is_other_vm("aws:///eu-west-1a/i-1"));
+    assert!(machine.is_other_vm("aws:///eu-west-1/i-2"));
+}
+
+#[test]
+fn the_drain_is_over_when_the_node_is_cordoned_and_no_drainable_pod_is_left() {
+    let machine = deleting("Terminating", "Initiate node drain");
+    let pod = |change: fn(&mut Pod)| {
+        let mut pod = Pod {
+            claims: vec!["db/data".into()],
+            ..Pod::default()
+        };
+        change(&mut pod);
+        vec![pod]
+    };
+    let (ready, unreachable) = (Readiness::Ready, Readiness::Unreachable);
+    let late_and_bare = |pod: &mut Pod| (pod.created, pod.claims) = (Time::now(), vec![]);
+    for (cordoned, readiness, pods, drained) in [
+        (false, ready, vec![], false),
+        (true, ready, vec![], true),
+        (true, ready, pod(|_| {}), false),
+        (true, ready, pod(|pod| pod.evicted = true), false),
+        (true, unreachable, pod(|pod| pod.evicted = true), true),
+        (
+            true,
+            ready,
+            pod(|pod| pod.daemon_set = Some("d".into())),
+            true,
+        ),
+        (true, ready, pod(|pod| pod.created = Time::now()), false),
+        (true, ready, pod(late_and_bare), true),
+    ] {
+        let view = View {
+            tenant: Tenant::Own(Node {
+                readiness,
+                cordoned,
+                ..Node::default()
+            }),
+            pods,
+            pods_known: true,
+            ..View::default()
+        };
+        assert_eq!(is_drained(&machine, &view), drained, "{view:?}");
+        assert!(!is_drained(&deleting("Terminating", ""), &view));
+    }
+}

@@ -1,0 +1,327 @@
+//! A paced drain's decisions: which pod goes next, when it has moved, and when to hand over to
+//! Cluster API. Pure, like the verdict, which judges each pod's volumes here too.
+//!
+//! ```text
+//! Waiting ─evict─▶ Leaving ─verdict─▶ Arriving ─reattach wait─▶ Done
+//! ```
+
+mod handover;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use handover::Handover;
+
+use crate::{
+    time::Time,
+    verdict::{
+        Clocks, Evidence, Policy, Reason, Reattachment, Traveller, Volume, Wait, bullets_of,
+        paragraph, verdict,
+    },
+    workload::objects::{Pod, Treatment},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PacedDrain {
+    /// The pods with volumes that were on the Node once it was cordoned.
+    pub pods: Vec<Step>,
+    /// Why the rest of the drain is Cluster API's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handed_over: Option<Handover>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Step {
+    /// NAMESPACE/NAME.
+    pub name: String,
+    pub uid: String,
+    pub state: State,
+    /// From its MachineDrainRule.
+    pub order: i64,
+    /// Its claims and inline volumes' handles, but for those that it left to another pod here.
+    pub volumes: Vec<String>,
+    /// A StatefulSet will make it again, though perhaps only once another replica is ready.
+    pub returns: bool,
+    pub clocks: Clocks,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum State {
+    #[default]
+    Waiting,
+    Leaving,
+    Arriving,
+    Done,
+}
+
+/// What one pass has to say.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// What the drain is waiting for.
+    pub culprits: Vec<String>,
+    /// For the timeline.
+    pub notes: Vec<String>,
+    /// The reason and the note for each wait that was given up.
+    pub warnings: Vec<(String, String)>,
+    pub review_at: Option<Time>,
+}
+
+impl Report {
+    fn review(&mut self, at: Option<Time>) {
+        self.review_at = self.review_at.into_iter().chain(at).min();
+    }
+
+    fn waits(&mut self, pod: &str, message: &str) {
+        let mut reasons: Vec<&str> = bullets_of(message).collect();
+        if reasons.is_empty() {
+            reasons.extend(message.lines().next());
+        }
+        (self.culprits).extend(
+            reasons
+                .iter()
+                .map(|why| format!("Pod {pod} has left. {why}")),
+        );
+    }
+
+    fn gives_up(&mut self, pod: &str, reason: String, message: &str) {
+        let note = format!("The paced drain goes on without pod {pod}: {reason}.");
+        (self.warnings).push((
+            reason,
+            format!("{note} {}", Vec::from_iter(bullets_of(message)).join(" ")),
+        ));
+        self.notes.push(note);
+    }
+}
+
+/// The pods to evict now.
+#[derive(Debug, Default)]
+pub struct Due<'a> {
+    /// They take no turn: they have had theirs, or they have no volume and a rule puts them first.
+    pub at_once: Vec<&'a Pod>,
+    pub in_turn: Vec<&'a Pod>,
+}
+
+impl Step {
+    pub fn has(&self, volume: &Volume) -> bool {
+        self.volumes.contains(&volume.id.claim) || self.volumes.contains(&volume.id.handle)
+    }
+
+    fn pod<'a>(&self, pods: &'a [Pod]) -> Option<&'a Pod> {
+        pods.iter().find(|pod| pod.uid == self.uid)
+    }
+}
+
+/// In all of these, `pods` are those on the Node that have not finished.
+impl PacedDrain {
+    /// The list closes with the first eviction, or a pod that tolerates the cordon would join it
+    /// again and again.
+    pub fn enrol(&mut self, pods: &[Pod]) {
+        if self.pods.iter().any(|step| step.state != State::Waiting) {
+            return;
+        }
+        for pod in pods.iter().filter(|pod| pod.has_volumes()) {
+            if let Treatment::Evict(order) = pod.treatment
+                && self.pods.iter().all(|step| step.uid != pod.uid)
+            {
+                self.pods.push(Step {
+                    name: pod.name.clone(),
+                    uid: pod.uid.clone(),
+                    order,
+                    volumes: pod.volumes().cloned().collect(),
+                    returns: pod.in_stateful_set,
+                    ..Step::default()
+                });
+            }
+        }
+        self.pods
+            .sort_by(|a, b| (a.order, &a.name).cmp(&(b.order, &b.name)));
+    }
+
+    /// Moves on the pods that have gone and whose volumes the verdict lets go.
+    pub fn leave(
+        &mut self,
+        pods: &[Pod],
+        (evidence, policy): (&Evidence, &Policy),
+        now: Time,
+        report: &mut Report,
+    ) {
+        // A rule or label may have come since the list was made.
+        self.pods.retain(|step| {
+            let spared = |pod: &Pod| !pod.evicted && !matches!(pod.treatment, Treatment::Evict(_));
+            !step.pod(pods).is_some_and(spared)
+        });
+        for step in &mut self.pods {
+            match (step.state, step.pod(pods)) {
+                (State::Arriving | State::Done, _) => continue,
+                (_, Some(pod)) if !pod.evicted => continue,
+                (_, Some(_)) => {
+                    step.state = State::Leaving;
+                    report
+                        .culprits
+                        .push(format!("Pod {} is terminating", step.name));
+                    continue;
+                }
+                (_, None) => step.state = State::Leaving,
+            }
+            (step.volumes).retain(|name| !pods.iter().flat_map(Pod::volumes).any(|it| it == name));
+            let own = Evidence {
+                at_hook: true,
+                volumes: evidence
+                    .volumes
+                    .iter()
+                    .filter(|it| step.has(it))
+                    .cloned()
+                    .collect(),
+                ..evidence.clone()
+            };
+            let verdict = verdict(&own, policy, step.clocks, now);
+            step.clocks = verdict.clocks;
+            if !verdict.release {
+                report.waits(&step.name, &verdict.message(&own));
+                report.review(verdict.review_at);
+                continue;
+            }
+            if verdict.reason != Reason::Detached {
+                report.gives_up(
+                    &step.name,
+                    verdict.reason.to_string(),
+                    &verdict.message(&own),
+                );
+            }
+            step.clocks.reattach_since = Some(now);
+            step.state = match evidence.wait_excluded {
+                Some(_) => State::Done,
+                None => State::Arriving,
+            };
+        }
+    }
+
+    pub fn arriving(&self) -> impl Iterator<Item = &Step> {
+        self.pods
+            .iter()
+            .filter(|step| step.state == State::Arriving)
+    }
+
+    /// Moves on the pods whose volumes are attached elsewhere, or have had their time.
+    pub fn arrive(
+        &mut self,
+        travellers: Result<&[Traveller], &str>,
+        (limit, settled_at): (Duration, Time),
+        now: Time,
+        report: &mut Report,
+    ) {
+        for step in self
+            .pods
+            .iter_mut()
+            .filter(|step| step.state == State::Arriving)
+        {
+            step.clocks.resume(now);
+            let expected = || format!("its StatefulSet has not made pod {} again yet", step.name);
+            let own = travellers.map(|all| {
+                Vec::from_iter(
+                    (all.iter().filter(|it| step.volumes.contains(&it.claim))).map(|it| {
+                        Traveller {
+                            awaited: it.awaited.clone().or_else(|| step.returns.then(expected)),
+                            ..it.clone()
+                        }
+                    }),
+                )
+            });
+            let wait = Wait {
+                since: *step.clocks.reattach_since.get_or_insert(now),
+                limit,
+                settled_at,
+            };
+            let judged = Reattachment::judge(own.as_deref().map_err(|cause| *cause), wait, now);
+            if judged.until.is_some() {
+                report.waits(&step.name, &judged.message);
+                report.review(judged.until);
+                continue;
+            }
+            step.state = State::Done;
+            if judged.gave_up() {
+                report.gives_up(&step.name, format!("{:?}", judged.reason), &judged.message);
+            }
+        }
+    }
+
+    /// As in Cluster API's own drain, a pod goes only after all those of a lower order.
+    pub fn due<'a>(&self, pods: &'a [Pod], report: &mut Report) -> Due<'a> {
+        let mut due = Due::default();
+        let open = || self.pods.iter().filter(|step| step.state != State::Done);
+        let Some(order) = open().map(|step| step.order).min() else {
+            return due;
+        };
+        let order_of = |pod: &Pod| match pod.treatment {
+            _ if self.pods.iter().any(|step| step.uid == pod.uid) => None,
+            Treatment::Skip => None,
+            Treatment::WaitCompleted => Some(0),
+            Treatment::Evict(order) => Some(order),
+        };
+        let first = pods
+            .iter()
+            .filter_map(order_of)
+            .min()
+            .filter(|it| *it < order);
+        for pod in pods
+            .iter()
+            .filter(|pod| first.is_some() && order_of(pod) == first)
+        {
+            let must = match pod.treatment {
+                Treatment::WaitCompleted => "complete",
+                _ => "go",
+            };
+            due.at_once
+                .extend((must == "go" && !pod.evicted).then_some(pod));
+            (report.culprits).push(format!(
+                "By the MachineDrainRules, pod {} must {must} first",
+                pod.name
+            ));
+        }
+        for step in open() {
+            match (step.state, step.pod(pods).filter(|pod| !pod.evicted)) {
+                (State::Leaving, Some(pod)) => due.at_once.push(pod),
+                (State::Waiting, Some(pod)) if step.order == order && first.is_none() => {
+                    due.in_turn.push(pod)
+                }
+                _ => {}
+            }
+        }
+        due
+    }
+
+    pub fn set(&mut self, pod: &Pod, state: State) {
+        for step in self.pods.iter_mut().filter(|step| step.uid == pod.uid) {
+            step.state = state;
+        }
+    }
+
+    /// The pods that take up a turn.
+    pub fn under_way(&self) -> impl Iterator<Item = &Step> {
+        (self.pods.iter()).filter(|step| {
+            self.handed_over.is_none() && matches!(step.state, State::Leaving | State::Arriving)
+        })
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.pods.iter().all(|step| step.state == State::Done)
+    }
+
+    pub fn message(&self, report: &Report) -> String {
+        let done = self.pods.iter().filter(|step| step.state == State::Done);
+        let headline = match self.pods.len() {
+            0 => "Paced drain: no pod has been evicted yet.".into(),
+            all => format!(
+                "Paced drain: {} of {all} pods with volumes moved.",
+                done.count()
+            ),
+        };
+        paragraph(headline, report.culprits.clone())
+    }
+}
