@@ -29,7 +29,7 @@ ifdef MCM_CRDS
 export UNMOOR_RIG_MCM_CRDS := $(abspath $(MCM_CRDS))
 endif
 
-.PHONY: images push manifests help demo soak test check lint unit package suites tools
+.PHONY: images push manifests help bench demo soak test check lint unit package suites tools
 .NOTPARALLEL:
 
 help:
@@ -37,6 +37,7 @@ help:
 	@echo 'make test             lints and every test (needs root)'
 	@echo 'make test SUITE=name  one end-to-end suite: $(SUITES)'
 	@echo 'make soak [SEED=n]    COUNT=1000 random deletions under faults (needs root)'
+	@echo 'make bench            speed and cost beside the alternatives [PART=name] [SCALE=0.1] (needs root)'
 	@echo 'make check            lints and unit tests'
 	@echo 'make images           OCI archives in $(TARGET)/images [PROFILE=release] [ARCHS="amd64 arm64"]'
 	@echo 'make push REGISTRY=r  copy those to your registry'
@@ -60,6 +61,12 @@ soak: tools
 	cargo build $(CARGO)
 	@exec tests/as-root $(TARGET)/debug/unmoor-rig soak \
 		$(addprefix --seed=,$(SEED)) $(addprefix --count=,$(COUNT)) $(addprefix --lanes=,$(LANES))
+
+bench: tools
+	@tests/tools lsof prometheus-node-exporter >/dev/null
+	cargo build $(CARGO) --release --bin unmoor-agent --bin unmoor-coordinator --bin unmoor-rig
+	@exec tests/as-root $(TARGET)/release/unmoor-rig bench --output=$(TARGET)/bench.json \
+		$(addprefix --part=,$(PART)) $(addprefix --scale=,$(SCALE))
 
 test: $(if $(SUITE),,check package) suites
 

@@ -9,6 +9,7 @@
 // A panic is how a test fails.
 #![allow(clippy::missing_panics_doc)]
 
+pub mod bench;
 pub mod binaries;
 pub mod faults;
 pub mod host;

@@ -80,7 +80,7 @@ impl Proxied {
 }
 
 /// Handles each connection to `address` until the returned task is dropped, which ends them all.
-fn serve<F: Future<Output = ()> + Send + 'static>(
+pub(crate) fn serve<F: Future<Output = ()> + Send + 'static>(
     address: SocketAddr,
     handle: impl Fn(TcpStream) -> F + Send + 'static,
 ) -> Result<AbortOnDropHandle<()>> {

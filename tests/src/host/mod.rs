@@ -7,11 +7,12 @@ pub mod wait;
 
 use std::{
     collections::BTreeSet,
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    io::{Read, Write},
+    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::runtime::{Builder, Runtime};
 
 /// The runtime behind the rig's blocking API.
@@ -40,6 +41,18 @@ pub fn free_address() -> Result<SocketAddr> {
 
 fn is_free(address: SocketAddr) -> bool {
     TcpListener::bind(address).is_ok()
+}
+
+/// The body of a plain HTTP reply. Any status but 200 is an error.
+pub fn http_get(address: SocketAddr, path: &str) -> Result<String> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(wait::DEADLINE))?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply)?;
+    let (head, body) = reply.split_once("\r\n\r\n").context("not an HTTP reply")?;
+    ensure!(head.split(' ').nth(1) == Some("200"), "GET {path}: {reply}");
+    Ok(body.into())
 }
 
 /// Random hexadecimal digits, for names and identities.

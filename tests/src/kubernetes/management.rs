@@ -136,7 +136,7 @@ fn stock_controller(binary: &Path, dir: &Path) -> Result<Command> {
     Ok(controller)
 }
 
-fn unmoor_crds() -> Result<String> {
+pub(crate) fn unmoor_crds() -> Result<String> {
     let output = command(binaries::coordinator()?).arg("crd").output()?;
     ensure!(
         output.status.success(),
@@ -145,7 +145,7 @@ fn unmoor_crds() -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-fn infra_machine_crd() -> String {
+pub(crate) fn infra_machine_crd() -> String {
     let anything = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
     let crd = json!({
         "apiVersion": CRD.api_version,

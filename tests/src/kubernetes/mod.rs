@@ -3,7 +3,7 @@
 pub mod api;
 mod contract;
 pub mod kinds;
-mod management;
+pub(crate) mod management;
 mod mirror;
 mod server;
 

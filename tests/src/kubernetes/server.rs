@@ -54,10 +54,18 @@ impl ControlPlane {
     /// Starts one with nothing of Unmoor's in it.
     pub fn start_bare(name: &str, pods: Option<&RealPods>) -> Result<Self> {
         let dir = scratch::directory(name)?;
+        let mut plane = Self::start_servers(&dir, pods, &[])?;
+        let controllers = start_controller_manager(&dir, pods.is_some())?;
+        plane.processes.insert(0, controllers);
+        Ok(plane)
+    }
+
+    /// Starts only etcd and the API server, which gets these flags too.
+    pub fn start_servers(dir: &Path, pods: Option<&RealPods>, flags: &[&str]) -> Result<Self> {
         let etcd_address = free_address()?;
         let address = pods.map_or_else(free_address, |pods| Ok(pods.address))?;
         let names = pods.map(|pods| pods.names).unwrap_or_default();
-        let certificate = ServingCertificate::with_names(&dir, names)?;
+        let certificate = ServingCertificate::with_names(dir, names)?;
         let token = random_hex(32);
         let kubeconfig = kubeconfig(address, &certificate.ca, &token);
         let kubeconfig_file = dir.join("kubeconfig");
@@ -67,11 +75,10 @@ impl ControlPlane {
             format!("{token},admin,admin,system:masters\n"),
         )?;
 
-        let etcd = start_etcd(&dir, etcd_address)?;
-        let apiserver = start_apiserver(&dir, address, etcd_address, pods.is_some())?;
+        let etcd = start_etcd(dir, etcd_address)?;
+        let apiserver = start_apiserver(dir, address, etcd_address, pods.is_some(), flags)?;
         let api = Api::connect(&kubeconfig)?;
         apiserver.wait_ready("kube-apiserver", || api.serves("/readyz"))?;
-        let controllers = start_controller_manager(&dir, pods.is_some())?;
 
         let driver = json!({ "spec": { "attachRequired": true } });
         api.object(CSI_DRIVER, "", DRIVER).create(driver)?;
@@ -79,7 +86,7 @@ impl ControlPlane {
             api,
             kubeconfig,
             kubeconfig_file,
-            processes: vec![controllers, apiserver, etcd],
+            processes: vec![apiserver, etcd],
         })
     }
 
@@ -115,6 +122,7 @@ fn start_apiserver(
     address: SocketAddr,
     etcd: SocketAddr,
     real_pods: bool,
+    flags: &[&str],
 ) -> Result<Process> {
     let signing_key = KeyPair::generate()?;
     fs::write(dir.join("sa.key"), signing_key.serialize_pem())?;
@@ -143,6 +151,7 @@ fn start_apiserver(
     } else {
         "--disable-admission-plugins=ServiceAccount"
     });
+    apiserver.args(flags);
     Process::start(apiserver, &dir.join("kube-apiserver.log"))
 }
 

@@ -69,7 +69,7 @@ impl Guest {
 
     /// Starts a process whose mount namespace has `mount_point` at [`Holder::PATH`], and no other
     /// volume.
-    pub(super) fn hold(&self, mount_point: &Path, name: &str, log: &Path) -> Result<Holder> {
+    pub(crate) fn hold(&self, mount_point: &Path, name: &str, log: &Path) -> Result<Holder> {
         // A process is named after the link that it was started through.
         let program = PathBuf::from(format!("/var/lib/rig/{name}"));
         self.inside(|| Ok(program.exists() || symlink("/bin/sh", &program).map(|()| true)?))?;
@@ -161,7 +161,7 @@ fn set_system_uuid(system_uuid: &str) -> Result<()> {
     targets.try_for_each(|target| bind(file, target))
 }
 
-pub(super) fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
+pub(crate) fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
     let (source, target) = (source.as_ref(), target.as_ref());
     mount(Some(source), target, NONE, MsFlags::MS_BIND, NONE)
         .with_context(|| format!("binding {} to {}", source.display(), target.display()))

@@ -82,7 +82,8 @@ impl Node {
         self.wait_attached(&pod)?;
 
         guest.inside(|| volumes.iter().try_for_each(|v| self.mount_volume(&pod, v)))?;
-        self.wait_journalled(&volumes)?;
+        let names: Vec<_> = volumes.iter().map(|v| &v.persistent_volume).collect();
+        self.wait_journalled(&names)?;
         pod.object.patch_status(&json!({ "phase": "Running" }))?;
         let mut pods = lock(&self.pods);
         pods.push(pod);
@@ -194,7 +195,7 @@ impl Pod {
     }
 }
 
-fn make_mount_point(point: &Path, vol_data: &Value) -> Result<()> {
+pub(crate) fn make_mount_point(point: &Path, vol_data: &Value) -> Result<()> {
     fs::create_dir_all(point)?;
     Ok(fs::write(
         point.with_file_name("vol_data.json"),

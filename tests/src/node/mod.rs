@@ -1,8 +1,8 @@
 //! Nodes, and the parts of Kubernetes that the rig plays on them: kubelet and the CSI driver.
 
-mod guest;
-mod kubelet;
-mod volume;
+pub(crate) mod guest;
+pub(crate) mod kubelet;
+pub(crate) mod volume;
 
 use std::{
     fs,
@@ -142,15 +142,18 @@ impl Node {
             fs::write(ca_file, &coordinator.certificate.ca)?;
             Ok(fs::write(token_file, &token)?)
         })?;
+        let target = ["--coordinator", &coordinator.url(), "--cluster", cluster];
+        self.start_agent_with(
+            &[target, ["--ca-file", ca_file, "--token-file", token_file]].concat(),
+        )
+    }
+
+    /// Starts a real agent that reports as these flags say, killing any earlier one.
+    pub fn start_agent_with(&self, flags: &[&str]) -> Result<()> {
+        self.kill_agent();
+        let guest = self.guest()?;
         let mut agent = command(guest::AGENT_BINARY);
-        agent.args([
-            "run",
-            "--coordinator",
-            &coordinator.url(),
-            "--cluster",
-            cluster,
-        ]);
-        agent.args(["--ca-file", ca_file, "--token-file", token_file]);
+        agent.arg("run").args(flags);
         agent.args([
             "--state-dir",
             STATE_DIR,
@@ -161,6 +164,11 @@ impl Node {
         Ok(())
     }
 
+    /// As the test process numbers it.
+    pub fn agent_pid(&self) -> Option<nix::unistd::Pid> {
+        lock(&self.agent).as_ref().map(Process::pid)
+    }
+
     /// Ends the agent as a crash would.
     pub fn kill_agent(&self) {
         lock(&self.agent).take();
@@ -168,7 +176,7 @@ impl Node {
 
     /// Waits until the agent, if one runs, has these volumes in its journal. A real pod lives far
     /// longer than a scan takes; a test's pod might be gone before the agent has looked.
-    fn wait_journalled(&self, volumes: &[Arc<Volume>]) -> Result<()> {
+    pub(crate) fn wait_journalled(&self, persistent_volumes: &[&String]) -> Result<()> {
         if lock(&self.agent).is_none() {
             return Ok(());
         }
@@ -181,9 +189,9 @@ impl Node {
                     .flat_map(|file| fs::read_to_string(file.path()))
                     .collect())
             })?;
-            Ok(volumes
+            Ok(persistent_volumes
                 .iter()
-                .all(|volume| journal.contains(&volume.persistent_volume)))
+                .all(|name| journal.contains(*name)))
         })
     }
 

@@ -15,16 +15,10 @@ use tokio::{
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::{
-    Request,
-    transport::{Certificate, ClientTlsConfig, Endpoint},
-};
-use unmoor_proto::{
-    CLUSTER_METADATA,
-    v1::{
-        Disk, GuestVolume, HoldKind, Holder, ReportRequest, Snapshot, Transport, UseState,
-        agent_service_client::AgentServiceClient,
-    },
+use tonic::transport::Endpoint;
+use unmoor_proto::v1::{
+    Disk, GuestVolume, HoldKind, Holder, ReportRequest, Snapshot, Transport, UseState,
+    agent_service_client::AgentServiceClient,
 };
 
 use super::{
@@ -32,7 +26,12 @@ use super::{
     plan::AgentFate,
     storage::driver,
 };
-use crate::{host::RUNTIME, node::Node, unmoor::credentials::AUDIENCE, world::World};
+use crate::{
+    host::RUNTIME,
+    node::Node,
+    unmoor::credentials::{AUDIENCE, introduce},
+    world::World,
+};
 
 const HEARTBEAT: Duration = Duration::from_secs(20);
 const REDIAL: Duration = Duration::from_millis(500);
@@ -61,10 +60,8 @@ impl Agent {
         truth: watch::Receiver<Truth>,
         rescanned: Arc<AtomicBool>,
     ) -> Result<Self> {
-        let ca = Certificate::from_pem(&world.coordinator.certificate.ca);
         let mut script = Script {
-            endpoint: Endpoint::from_shared(world.coordinator.url())?
-                .tls_config(ClientTlsConfig::new().ca_certificate(ca))?,
+            endpoint: world.coordinator.endpoint()?,
             token: node.agent_pod.token(AUDIENCE)?,
             cluster: world.cluster_id(),
             blank: node.empty_snapshot(),
@@ -88,10 +85,8 @@ impl Agent {
 impl Script {
     async fn converse(&mut self) -> Result<()> {
         let (reports, stream) = mpsc::unbounded_channel();
-        let mut request = Request::new(UnboundedReceiverStream::new(stream));
-        let metadata = request.metadata_mut();
-        metadata.insert("authorization", format!("Bearer {}", self.token).parse()?);
-        metadata.insert(CLUSTER_METADATA, self.cluster.parse()?);
+        let stream = UnboundedReceiverStream::new(stream);
+        let request = introduce(stream, &self.cluster, &self.token)?;
         let mut client = AgentServiceClient::new(self.endpoint.connect().await?);
         let mut rescans = client.report(request).await?.into_inner();
         let mut answers_rescan_id = 0;

@@ -3,21 +3,21 @@
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    io::{Read, Write},
-    net::{SocketAddr, TcpStream},
+    net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
     sync::Mutex,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 use crate::{
     binaries::{self, tool},
     host::{
-        free_address, lock,
+        free_address, http_get, lock,
         pki::ServingCertificate,
         process::{Process, command, read_log},
         wait::DEADLINE,
@@ -54,6 +54,13 @@ impl Coordinator {
     /// What agents dial.
     pub fn url(&self) -> String {
         format!("https://{}", self.agent_address)
+    }
+
+    /// The same, for a gRPC client that trusts its CA.
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        let ca = Certificate::from_pem(&self.certificate.ca);
+        let tls = ClientTlsConfig::new().ca_certificate(ca);
+        Ok(Endpoint::from_shared(self.url())?.tls_config(tls)?)
     }
 
     /// Its command line. Each of `flags`, such as `("--doubt-timeout", "2s")`, adds to the rig's
@@ -112,14 +119,7 @@ impl Coordinator {
 
     /// The body of `/healthz`, `/readyz` or `/metrics`. Any status but 200 is an error.
     pub fn http_get(&self, path: &str) -> Result<String> {
-        let mut stream = TcpStream::connect(self.metrics_address)?;
-        stream.set_read_timeout(Some(DEADLINE))?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
-        let mut reply = String::new();
-        stream.read_to_string(&mut reply)?;
-        let (head, body) = reply.split_once("\r\n\r\n").context("not an HTTP reply")?;
-        ensure!(head.split(' ').nth(1) == Some("200"), "GET {path}: {reply}");
-        Ok(body.into())
+        http_get(self.metrics_address, path)
     }
 
     /// Runs the real `grpcurl` against the query API, with no `.proto` files, and returns what it

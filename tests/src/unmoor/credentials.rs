@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use tonic::Request;
+use unmoor_proto::CLUSTER_METADATA;
 
 use crate::kubernetes::{
     Api,
@@ -26,6 +28,15 @@ pub fn install(api: &Api) -> Result<()> {
     api.object(DAEMON_SET, NAMESPACE, AGENT)
         .create(daemon_set)?;
     Ok(())
+}
+
+/// The request with which an agent of `cluster` opens its stream.
+pub fn introduce<S>(reports: S, cluster: &str, token: &str) -> Result<Request<S>> {
+    let mut request = Request::new(reports);
+    let metadata = request.metadata_mut();
+    metadata.insert("authorization", format!("Bearer {token}").parse()?);
+    metadata.insert(CLUSTER_METADATA, cluster.parse()?);
+    Ok(request)
 }
 
 /// A pod of the agent's DaemonSet, which drain leaves alone.

@@ -8,16 +8,10 @@ use std::sync::{
 use anyhow::{Result, bail};
 use tokio::{sync::watch, task::JoinHandle};
 use tokio_stream::wrappers::WatchStream;
-use tonic::{
-    Request, Status,
-    transport::{Certificate, ClientTlsConfig, Endpoint},
-};
-use unmoor_proto::{
-    CLUSTER_METADATA,
-    v1::{ReportRequest, Snapshot, agent_service_client::AgentServiceClient},
-};
+use tonic::Status;
+use unmoor_proto::v1::{ReportRequest, Snapshot, agent_service_client::AgentServiceClient};
 
-use super::Coordinator;
+use super::{Coordinator, credentials::introduce};
 use crate::host::{
     RUNTIME,
     wait::{wait_for, wait_until},
@@ -50,13 +44,8 @@ impl ScriptedAgent {
             snapshot: Some(snapshot),
             ..Default::default()
         });
-        let mut request = Request::new(WatchStream::new(reports));
-        let metadata = request.metadata_mut();
-        metadata.insert("authorization", format!("Bearer {token}").parse()?);
-        metadata.insert(CLUSTER_METADATA, cluster.parse()?);
-        let ca = Certificate::from_pem(&coordinator.certificate.ca);
-        let endpoint = Endpoint::from_shared(coordinator.url())?
-            .tls_config(ClientTlsConfig::new().ca_certificate(ca))?;
+        let request = introduce(WatchStream::new(reports), cluster, token)?;
+        let endpoint = coordinator.endpoint()?;
         let mut client = AgentServiceClient::new(RUNTIME.block_on(endpoint.connect())?);
 
         let stream = Arc::new(Stream {

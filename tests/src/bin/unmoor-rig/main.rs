@@ -1,11 +1,11 @@
-//! The demo, the soak, and the rig's housekeeping.
+//! The demo, the soak, the benchmarks, and the rig's housekeeping.
 
 mod demo;
 mod soak;
 
 use anyhow::Result;
 use clap::Parser;
-use unmoor_tests::host::scratch;
+use unmoor_tests::{bench, host::scratch};
 
 #[derive(Parser)]
 #[command(about)]
@@ -18,6 +18,8 @@ enum Command {
     },
     /// Run random deletions under faults, and have an oracle judge each
     Soak(soak::Arguments),
+    /// Measure speed and cost beside the alternatives
+    Bench(bench::Options),
     /// Remove the loop devices and files of test runs that have ended
     Sweep,
     /// Sweep once the parent process has ended
@@ -29,6 +31,7 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Demo { keep } => demo::run(keep),
         Command::Soak(arguments) => soak::run(&arguments),
+        Command::Bench(options) => bench::run(&options),
         Command::Sweep => scratch::sweep(),
         Command::Janitor { parent } => scratch::clean_up_after(parent),
     }

@@ -1,0 +1,125 @@
+//! Many Machines released at once, beside the least that the API server must do for that.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    audit::{count, itemise},
+    fleet::Member,
+    gauge::{cpu, millis, moment, real},
+    report::Figures,
+    site::{Cluster, HOOK_STAGE, Leader, Site, at_once, has_hook},
+};
+use crate::{
+    kubernetes::{Api, Object, kinds::MACHINE},
+    world::Verdict,
+};
+
+const STEP: Duration = Duration::from_millis(5);
+/// How long the held Machines' cost is counted for.
+const HOLD: Duration = Duration::from_secs(15);
+const MARK: &str = "rig.unmoor.dev/floor";
+
+fn machines(cluster: &Cluster, members: &[Member]) -> Result<Vec<Object>> {
+    let watched = members.iter().map(|m| cluster.watched(MACHINE, &m.node));
+    watched.collect()
+}
+
+fn condition(kind: &str, reason: &str) -> Value {
+    json!({ "conditions": [{
+        "type": kind,
+        "status": "True",
+        "reason": reason,
+        "message": "",
+        "lastTransitionTime": format!("{:.0}", Timestamp::now()),
+    }]})
+}
+
+/// When a watch has shown it for the last of them.
+fn all(what: &str, machines: &[Object], test: impl Fn(&Object) -> bool) -> Result<Instant> {
+    for machine in machines {
+        moment(what, STEP, || test(machine))?;
+    }
+    Ok(Instant::now())
+}
+
+/// How long a bare client takes to set a condition and then an annotation on each. It has the
+/// coordinator's account and as many connections, and no coordinator runs meanwhile.
+pub fn floor(site: &Site, cluster: &Cluster, members: &[Member]) -> Result<Duration> {
+    let (api, watched) = (Api::connect(&site.kubeconfig)?, machines(cluster, members)?);
+    let machine = |index: usize| api.object(MACHINE, &cluster.namespace, &watched[index].name);
+    // This opens its connections.
+    at_once(members.len(), |index| machine(index).get())?;
+    let began = Instant::now();
+    at_once(members.len(), |index| {
+        machine(index).apply_status("floor", &condition("Floor", "Measured"))?;
+        machine(index).patch(&json!({ "metadata": { "annotations": { MARK: "" } } }))
+    })?;
+    let is_marked = |machine: &Object| machine.seen()["metadata"]["annotations"][MARK] == "";
+    Ok(all("the bare patches", &watched, is_marked)? - began)
+}
+
+/// Brings the Machines to the hook with only their guests objecting, then clears every guest.
+pub fn measure(
+    site: &Site,
+    cluster: &Cluster,
+    leader: &Leader,
+    members: &[Member],
+    floor: Duration,
+    figures: &mut Figures,
+) -> Result<()> {
+    let machines = machines(cluster, members)?;
+    at_once(members.len(), |index| {
+        let Member { node, volumes, .. } = &members[index];
+        let none = json!({ "volumesAttached": null, "volumesInUse": null });
+        node.object.patch_status(&none)?;
+        (volumes.iter()).try_for_each(|volume| cluster.attachment(volume, node).delete())
+    })?;
+    at_once(members.len(), |index| {
+        machines[index].delete()?;
+        machines[index].apply_status("capi", &condition("Deleting", HOOK_STAGE))
+    })?;
+    leader.wait_for("unmoor_holds", members.len())?;
+    all("the holds", &machines, |machine| {
+        Verdict::of(&machine.seen()).message.starts_with("Held")
+    })?;
+    site.audit.skip()?;
+    thread::sleep(HOLD);
+    let rate = count(&site.audit.take()?, |_| true) / HOLD.as_secs_f64() / real(members.len());
+    figures.put("held_machine_requests_per_minute", rate * 60.0);
+    ensure!(machines.iter().all(has_hook), "one was released too early");
+
+    site.audit.skip()?;
+    let (before, began) = (cpu(leader.pid())?, Instant::now());
+    for Member { snapshot, .. } in members {
+        snapshot.send_modify(|snapshot| {
+            snapshot.volumes.clear();
+            snapshot.disks.retain(|disk| disk.host_owned);
+        });
+    }
+    let took = all("the hooks to go", &machines, |machine| !has_hook(machine))? - began;
+    for machine in &machines {
+        let verdict = Verdict::of(&machine.seen());
+        ensure!(
+            verdict.summary() == "True/Detached",
+            "released as {verdict:?}"
+        );
+    }
+    leader.wait_for("unmoor_releases_total", members.len())?;
+    let used = cpu(leader.pid())?.saturating_sub(before);
+    figures.put("wave_vs_api_floor", took.div_duration_f64(floor));
+    figures.put("wave_s", took.as_secs_f64());
+    figures.put("api_floor_s", floor.as_secs_f64());
+    figures.put(
+        "wave_cpu_ms_per_machine",
+        millis(used) / real(members.len()),
+    );
+    itemise(figures, "wave", &site.audit.take()?, members.len());
+    Ok(())
+}
