@@ -112,6 +112,7 @@ impl Mirrored for Stored {
 
 /// After this long a write that keeps failing no longer holds the deletion up.
 const MAX_OWED: Duration = Duration::from_secs(30);
+const MAX_AFTERMATH_REQUESTS: usize = 8;
 
 struct Working {
     record: Stored,
@@ -121,6 +122,8 @@ struct Working {
 
 pub struct Store {
     api: Api,
+    /// For what is written once a hook is off, which must not delay the release of other Machines.
+    pub aftermath: Api,
     pub mirror: Mirror<Stored>,
     working: Mutex<BTreeMap<(Key, String), Working>>,
 }
@@ -132,6 +135,7 @@ fn id(machine: &Key, uid: &str) -> (Key, String) {
 impl Store {
     pub fn new(api: Api) -> Self {
         Self {
+            aftermath: api.with_own_queue(MAX_AFTERMATH_REQUESTS),
             api,
             mirror: Mirror::default(),
             working: Mutex::default(),
@@ -223,7 +227,12 @@ impl Store {
             |r: &Stored| json!({ "metadata": r.metadata, "spec": r.spec, "status": r.status });
         let mut stored = None;
         if record.metadata.resource_version.is_some() {
-            match self.api.replace(&kind, body(record)).await {
+            let api = if record.status.is_over() {
+                &self.aftermath
+            } else {
+                &self.api
+            };
+            match api.replace(&kind, body(record)).await {
                 Ok(object) => stored = Some(object),
                 // Deleting the record must not erase the evidence, so it is made again.
                 Err(error)
@@ -263,6 +272,11 @@ impl Store {
     pub async fn delete(&self, record: &Stored) -> Result<(), k8s::Error> {
         let uid = record.metadata.uid.clone();
         self.api.delete(&Stored::kind(), &record.key, uid).await
+    }
+
+    /// How many deletions are under way.
+    pub fn working(&self) -> usize {
+        self.working.locked().len()
     }
 
     /// Looks at each deletion under way.

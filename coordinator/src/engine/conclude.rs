@@ -3,7 +3,10 @@
 use super::{Engine, Next};
 use crate::{
     departure::{Ending, Phase, Stored},
-    k8s::{self, Key, events::Event},
+    k8s::{
+        self, Key,
+        events::{self, Event},
+    },
     time::Time,
     verdict::Reason,
 };
@@ -44,7 +47,12 @@ impl Engine {
                 reason: &reason,
                 note: &note,
             };
-            (self.post(&record.machine(), &record.spec.machine_uid, &event)).await?;
+            let about = (
+                &self.dialect.machines(),
+                &record.machine(),
+                &*record.spec.machine_uid,
+            );
+            events::post(&self.departures.aftermath, about, &event).await?;
         }
         status.phase = phase;
         if phase == Phase::Gone {

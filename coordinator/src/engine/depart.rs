@@ -18,6 +18,8 @@ use crate::{
 
 /// Pods, the InfraMachine and whatever a watch has lost wake nothing, so a timer does.
 const RECHECK: Duration = Duration::from_secs(5);
+/// With many deletions under way that timer slows down, so that together they make this many passes.
+const RECHECKS_PER_SECOND: u32 = 10;
 /// A Cluster that is being deleted may never answer again, so it gets only a few tries.
 const TEARDOWN_GRACE: Duration = Duration::from_secs(10);
 /// How long a workload API server may fail before that counts as its answer.
@@ -31,6 +33,7 @@ pub(super) struct Case<'a> {
     pub inquiry: &'a Inquiry,
     pub policy: Policy,
     pub now: Time,
+    recheck: Duration,
 }
 
 impl Case<'_> {
@@ -38,7 +41,10 @@ impl Case<'_> {
     pub fn next(&self, review_at: Option<Time>) -> Option<Duration> {
         let review = review_at.map(|at| at.since(Time::now()));
         let look = self.inquiry.next_look.map(|at| at - Instant::now());
-        [review, look, Some(RECHECK)].into_iter().flatten().min()
+        [review, look, Some(self.recheck)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }
 
@@ -86,6 +92,7 @@ impl Engine {
             inquiry: &inquiry,
             policy: self.policy(machine, evidence, &clocks),
             now,
+            recheck: self.recheck(),
         };
         let verdict = verdict(evidence, &case.policy, clocks, now);
         self.metrics.count_silences(&evidence.said);
@@ -184,6 +191,14 @@ impl Engine {
         }
         unhooked?;
         self.conclude(record, Phase::Released).await
+    }
+
+    fn recheck(&self) -> Duration {
+        let deletions = u32::try_from(self.departures.working()).unwrap_or(u32::MAX);
+        // Machines that were deleted together must not come due together.
+        let spread = (Duration::from_secs(1) / RECHECKS_PER_SECOND * deletions)
+            .mul_f64(0.5 + fastrand::f64());
+        RECHECK.max(spread)
     }
 
     fn policy(&self, machine: &Machine, evidence: &Evidence, clocks: &Clocks) -> Policy {

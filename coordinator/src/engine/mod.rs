@@ -208,10 +208,9 @@ impl Engine {
                 }
                 Wake::Volume(cluster, volume) => {
                     let index = Stored::volume_index(&cluster, &volume);
-                    let records = self.departures.mirror.indexed(&index);
-                    records
-                        .iter()
-                        .for_each(|record| queue.wake(record.machine()));
+                    for record in self.departures.mirror.indexed(&index) {
+                        queue.wake(record.machine());
+                    }
                     continue;
                 }
                 Wake::Node(cluster, node) => Machine::node_index(&cluster, &node),
@@ -240,14 +239,19 @@ impl Engine {
         };
         let cluster = self.clusters.get(&cached.cluster);
         let opted_in = cluster.as_ref().is_some_and(|c| c.mode != Mode::Off);
-        if !opted_in && cached.hooks.is_empty() && self.departures.known(key).is_empty() {
+        let records = self.departures.known(key);
+        let closed =
+            |record: &Stored| record.spec.machine_uid == cached.uid && record.status.is_over();
+        if cached.hooks.is_empty()
+            && (records.iter().any(closed) || (!opted_in && records.is_empty()))
+        {
             return Ok(expiry);
         }
         let next = match cluster {
             Some(cluster) if opted_in && cached.stage == Stage::Running && !retrying => {
                 self.protect(&cached, &cluster).await?
             }
-            _ => self.reconcile_live(&cached).await?,
+            _ => Box::pin(self.reconcile_live(&cached)).await?,
         };
         Ok(next.into_iter().chain(expiry).min())
     }
@@ -273,6 +277,17 @@ impl Engine {
             }
             Some(cluster) => self.depart(&machine, &cluster).await,
         }
+    }
+
+    /// Whether a Machine is held, and the caches still show a volume on its Node.
+    fn is_detaching(&self, key: &Key) -> bool {
+        let held = |it: &Arc<Machine>| {
+            it.is_hooked() && it.conditions.iter().any(|c| c.message.starts_with("Held"))
+        };
+        self.machines.get(key).filter(held).is_some_and(|machine| {
+            let workload = self.workloads.get(&machine.cluster);
+            (workload.zip(machine.node.as_ref())).is_some_and(|(it, node)| it.lists_volumes(node))
+        })
     }
 
     fn is_ours(&self, cluster: &Cluster) -> bool {

@@ -104,7 +104,7 @@ impl Engine {
             }
             (_, Some(node), Some(_)) => match case.workload.cordon(node).await {
                 Ok(()) => return Vec::new(),
-                Err(cause) => format!("The Node must be cordoned first: {cause}"),
+                Err(error) => format!("The Node must be cordoned first: {error}"),
             },
             _ => format!(
                 "Kubernetes unknown: {}",
@@ -126,7 +126,7 @@ impl Engine {
         let (workload, due) = (case.workload, drain.due(pods, report));
         let mut chosen = due.at_once;
         if !due.in_turn.is_empty() {
-            let _turns = workload.turns.lock().await;
+            let _lock = workload.turns.lock().await;
             let others = self.turns_beside(case.machine);
             let free = case.cluster.pace.unwrap_or(1).saturating_sub(others.len());
             for pod in due.in_turn {

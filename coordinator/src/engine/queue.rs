@@ -9,7 +9,7 @@ use std::{
 use futures::FutureExt;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use tracing::Instrument;
 
@@ -22,6 +22,8 @@ const MAX_RETRY: Duration = Duration::from_secs(5);
 /// A pass asks for a snapshot and a changed snapshot wakes a pass, so a restless node would spin.
 const PASSES_PER_SECOND: u32 = 2;
 const PASS_BURST: u32 = 50;
+/// A node's volumes tend to go one right after another, and only the last is worth hurrying for.
+const LULL: Duration = Duration::from_millis(500);
 /// Every wait in a pass has its own bound. This one is for a mistake in that.
 const PASS_TIMEOUT: Duration = Duration::from_mins(15);
 
@@ -58,6 +60,10 @@ impl Queue {
             let early = pace.count(Instant::now());
             if !early.is_zero() {
                 sleep(early).await;
+            }
+            let lull = Instant::now() + LULL;
+            while self.engine.is_detaching(&key) && timeout_at(lull, woken.notified()).await.is_ok()
+            {
             }
             let next = if let Ok(next) = self.pass(&key, retry.is_some()).await {
                 retry = None;

@@ -75,8 +75,9 @@ impl Engine {
         let saved = self.departures.save(record, status).await;
         // After any other failure the working copy has the news, and would not bring it again.
         if !saved.as_ref().is_err_and(k8s::Error::is_stale) {
-            news.into_iter()
-                .for_each(|away| self.metrics.reattached(away));
+            for away in news {
+                self.metrics.reattached(away);
+            }
         }
         saved
     }

@@ -35,6 +35,10 @@ pub trait Mirrored: PartialEq + Send + Sync + 'static {
     fn key_of(object: &DynamicObject) -> Key {
         Key::of(object)
     }
+    /// Whether anyone need be told that it has changed from `old`.
+    fn is_news(&self, _old: &Self) -> bool {
+        true
+    }
     /// Keys under which [`Mirror::indexed`] finds it.
     fn keys(&self) -> Vec<String> {
         Vec::new()
@@ -217,7 +221,9 @@ impl<T: Mirrored> Mirror<T> {
             table.objects.insert(key.clone(), new.clone());
         }
         drop(table);
-        old.iter().chain(&new).for_each(|value| changed(value));
+        if (old.as_ref().zip(new.as_ref())).is_none_or(|(old, new)| new.is_news(old)) {
+            old.iter().chain(&new).for_each(|value| changed(value));
+        }
     }
 }
 

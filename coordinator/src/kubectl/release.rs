@@ -107,7 +107,7 @@ impl Attempt<'_> {
                         .iter()
                         .map(|(hook, _)| format!("{hook}-"));
                     let annotate = [annotate(self.fleet, &key)].into_iter().chain(removals);
-                    let annotate = Vec::from_iter(annotate).join(" ");
+                    let annotate = annotate.collect::<Vec<_>>().join(" ");
                     return Err(Error::Unrecorded { cause, annotate }.into());
                 }
             };

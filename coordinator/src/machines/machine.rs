@@ -161,6 +161,16 @@ impl Mirrored for Machine {
         }
     }
 
+    /// Unmoor's own conditions are no news, and nor is anything that it does not read.
+    fn is_news(&self, old: &Self) -> bool {
+        let echo = Self {
+            resource_version: old.resource_version.clone(),
+            conditions: old.conditions.clone(),
+            ..self.clone()
+        };
+        echo != *old
+    }
+
     fn keys(&self) -> Vec<String> {
         let node = (self.node.iter()).map(|node| Self::node_index(&self.cluster, node));
         node.chain([Self::cluster_index(&self.cluster)]).collect()

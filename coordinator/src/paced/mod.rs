@@ -93,7 +93,10 @@ impl Report {
         let note = format!("The paced drain goes on without pod {pod}: {reason}.");
         (self.warnings).push((
             reason,
-            format!("{note} {}", Vec::from_iter(bullets_of(message)).join(" ")),
+            format!(
+                "{note} {}",
+                bullets_of(message).collect::<Vec<_>>().join(" ")
+            ),
         ));
         self.notes.push(note);
     }
@@ -223,15 +226,15 @@ impl PacedDrain {
         {
             step.clocks.resume(now);
             let expected = || format!("its StatefulSet has not made pod {} again yet", step.name);
-            let own = travellers.map(|all| {
-                Vec::from_iter(
-                    (all.iter().filter(|it| step.volumes.contains(&it.claim))).map(|it| {
-                        Traveller {
-                            awaited: it.awaited.clone().or_else(|| step.returns.then(expected)),
-                            ..it.clone()
-                        }
-                    }),
-                )
+            let expect = |it: &Traveller| Traveller {
+                awaited: it.awaited.clone().or_else(|| step.returns.then(expected)),
+                ..it.clone()
+            };
+            let own: Result<Vec<_>, _> = travellers.map(|all| {
+                (all.iter()
+                    .filter(|it| step.volumes.contains(&it.claim))
+                    .map(expect))
+                .collect()
             });
             let wait = Wait {
                 since: *step.clocks.reattach_since.get_or_insert(now),
@@ -288,7 +291,7 @@ impl PacedDrain {
             match (step.state, step.pod(pods).filter(|pod| !pod.evicted)) {
                 (State::Leaving, Some(pod)) => due.at_once.push(pod),
                 (State::Waiting, Some(pod)) if step.order == order && first.is_none() => {
-                    due.in_turn.push(pod)
+                    due.in_turn.push(pod);
                 }
                 _ => {}
             }

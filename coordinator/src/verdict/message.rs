@@ -110,7 +110,8 @@ fn lines(headline: String, bullets: &[String]) -> String {
     let all = [headline]
         .into_iter()
         .chain(bullets.iter().map(|b| format!("* {b}")));
-    Vec::from_iter(all.map(|line| printable(&line, MAX_LINE_CHARS))).join("\n")
+    let all: Vec<String> = all.map(|line| printable(&line, MAX_LINE_CHARS)).collect();
+    all.join("\n")
 }
 
 fn capped(mut bullets: Vec<String>) -> Vec<String> {

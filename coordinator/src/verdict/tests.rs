@@ -273,7 +273,7 @@ fn a_new_coordinator_lets_witnesses_reconnect_first() {
     for evidence in [
         evidence([Unknown, Clear, NotAsked]),
         with([Unknown, Unknown, NotAsked], |e| {
-            e.wait_excluded = Some("excluded")
+            e.wait_excluded = Some("excluded");
         }),
     ] {
         let release_at = |minute| verdict(&evidence, &policy, first(&evidence).clocks, at(minute));

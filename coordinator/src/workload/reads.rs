@@ -62,6 +62,14 @@ impl Workload {
         }
     }
 
+    /// Whether the mirrors show any volume on a node.
+    pub fn lists_volumes(&self, node: &str) -> bool {
+        let listed =
+            |it: Arc<Node>| !(it.volumes_attached.is_empty() && it.volumes_in_use.is_empty());
+        !self.attachments.first_indexed(node, 1).is_empty()
+            || self.nodes.get(&Key::global(node)).is_some_and(listed)
+    }
+
     /// Replaces the view's Node, and its attachments with those of these names, by live reads.
     pub async fn confirm(
         &self,
