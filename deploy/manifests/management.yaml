@@ -1099,6 +1099,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           args:
             - run
+            - --machine-api=cluster-api
             - --leader-elect
             - --lease=unmoor-system/unmoor-coordinator
             - --query-listen=127.0.0.1:9557
@@ -1110,6 +1111,7 @@ spec:
             - --doubt-timeout=2m
             - --log-format=json
             - --log-level=info
+            - --reattach-timeout=90s
           ports:
             - name: query
               containerPort: 9557

@@ -181,6 +181,15 @@ impl Api {
         self.send("patch", target(kind, key), request).await
     }
 
+    /// Sets the replicas through the scale subresource, which gives no right to the pods' spec.
+    pub async fn scale(&self, kind: &Kind, key: &Key, replicas: u32) -> Result<(), Error> {
+        let (api, params) = (self.at(kind, &key.namespace), PatchParams::default());
+        let patch = Patch::Merge(json!({ "spec": { "replicas": replicas } }));
+        let request = api.patch_scale(&key.name, &params, &patch);
+        self.send("scale", target(kind, key), request).await?;
+        Ok(())
+    }
+
     /// Server-side apply on the status subresource.
     pub async fn apply_status(
         &self,

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: unmoor
-description: Keeps a Cluster API Machine alive until its volumes have really left it. Install it in the management cluster.
+description: Keeps a Cluster API or Gardener Machine alive until its volumes have really left it. Install it in the management cluster, or the seed.
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -11,8 +11,21 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# cluster-api or gardener. `auto` asks the cluster, so give it if you render with `helm template`.
+machineAPI: auto
+
+gardener:
+  # The hook is the annotation <hookPrefix>/unmoor. Uninstall before you change it.
+  hookPrefix: suspend-instance-deletion.node.machine.sapcloud.io
+  # Also keep a forced drain from deleting the VolumeAttachments of a held Machine.
+  holdAttachments: false
+  # The only Secrets it may read in a shoot's namespace. [] allows all.
+  secretNames:
+    - gardener-internal
+
 # The namespaces of your Clusters. Each gets a ClusterResourceSet, which ships the agent to the
 # Clusters labelled unmoor.dev/mode. Make it [] if the agent gets there some other way.
+# Gardener has no such sets, and ignores this.
 clusterNamespaces:
   - default
 # More ConfigMaps or Secrets for each set, such as one that holds a pull secret.
@@ -26,6 +39,8 @@ agent:
 doubtTimeout: 2m
 # Release after this long at the hook, unless data is at risk. Default: never.
 holdTimeout: ""
+# How long a Cluster with the annotation unmoor.dev/wait-for-reattach waits, unless that says.
+reattachTimeout: 90s
 departureRetention: 7d
 # CSI drivers to add to, or take off, the list of those whose volumes are destroyed with the VM.
 atRiskDrivers: []

@@ -217,6 +217,61 @@ fn a_release_for_one_namespace_has_no_cluster_wide_rights() -> Result<()> {
 }
 
 #[test]
+fn the_release_fits_the_machine_api_that_is_served() -> Result<()> {
+    let older = [
+        "cluster.x-k8s.io/v1beta1",
+        "addons.cluster.x-k8s.io/v1beta1",
+    ];
+    let newer = [
+        "cluster.x-k8s.io/v1beta2",
+        "addons.cluster.x-k8s.io/v1beta2",
+    ];
+    let gardener = ["machine.sapcloud.io/v1alpha1"];
+    // The last column is the version of the ClusterResourceSet, of which Gardener gets none.
+    for (served, choice, set) in [
+        (vec![], "auto", Some(newer[1])),
+        (older.to_vec(), "auto", Some(older[1])),
+        ([older, newer].concat(), "auto", Some(newer[1])),
+        ([&newer[..], &gardener].concat(), "auto", Some(newer[1])),
+        (gardener.to_vec(), "cluster-api", Some(newer[1])),
+        (gardener.to_vec(), "auto", None),
+        (newer.to_vec(), "gardener", None),
+    ] {
+        let release = Objects::render_for(&served, COORDINATOR, &json!({ "machineAPI": choice }))?;
+        let case = format!("{choice} with {served:?}");
+        let sets = release.all("ClusterResourceSet");
+        assert_eq!(
+            sets.first().map(|it| text(&it["apiVersion"])),
+            set,
+            "{case}"
+        );
+        let (flag, foreign, policies) = match set {
+            Some(_) => ("--machine-api=cluster-api", "sapcloud", 0),
+            None => ("--machine-api=gardener", "cluster.x-k8s.io", 1),
+        };
+        assert_eq!(
+            release.all("ValidatingAdmissionPolicy").len(),
+            policies,
+            "{case}"
+        );
+        for (kind, name) in [
+            ("Deployment", "unmoor-coordinator"),
+            ("Job", "unmoor-disarm"),
+        ] {
+            let arguments = &release.pod(kind, name)?["containers"][0]["args"];
+            assert!(
+                items(arguments).contains(&flag.into()),
+                "{case}: {arguments}"
+            );
+        }
+        for role in release.all("ClusterRole") {
+            assert!(!role.to_string().contains(foreign), "{case}: {role}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn bad_values_are_refused_by_name() {
     let issuer = json!({ "certManager": { "issuerRef": { "name": "ca" } } });
     let url = "https://unmoor.example";
@@ -237,6 +292,17 @@ fn bad_values_are_refused_by_name() {
             "clusterNamespaces",
         ),
         (COORDINATOR, json!({ "doubtTimeout": 120 }), "doubtTimeout"),
+        (COORDINATOR, json!({ "machineAPI": "mcm" }), "machineAPI"),
+        (
+            COORDINATOR,
+            json!({ "machineAPI": "gardener", "watchFilter": "a" }),
+            "watchFilter",
+        ),
+        (
+            COORDINATOR,
+            json!({ "gardener.hookPrefix": "a" }),
+            "hookPrefix",
+        ),
         (COORDINATOR, json!({ "holdTimeout": "0s" }), "holdTimeout"),
         (COORDINATOR, json!({ "doubtTimeout": "0s" }), "doubtTimeout"),
         (

@@ -33,12 +33,18 @@ pub struct Objects(pub Vec<Value>);
 impl Objects {
     /// The release `unmoor` in `unmoor-system`. Each key of `values` may be a dotted path.
     pub fn render(chart: &str, values: &Value) -> Result<Self> {
+        Self::render_for(&[], chart, values)
+    }
+
+    /// The same, for a cluster that also serves these API versions.
+    pub fn render_for(served: &[&str], chart: &str, values: &Value) -> Result<Self> {
         let mut helm = helm()?;
         helm.args(["template", "unmoor", chart, "--namespace=unmoor-system"]);
         helm.args([
             "--kube-version=1.34.0",
             "--set=global.imageRegistry=localhost",
         ]);
+        helm.args(served.iter().map(|it| format!("--api-versions={it}")));
         Self::parse(&run(helm.args(set(values)))?)
     }
 

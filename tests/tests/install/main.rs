@@ -9,6 +9,7 @@ mod images;
 mod lifecycle;
 mod monitoring;
 mod node;
+mod self_managed;
 mod site;
 
 use std::{

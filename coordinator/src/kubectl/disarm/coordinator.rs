@@ -8,7 +8,7 @@ use kube::{
     api::{DynamicObject, ListParams},
     core::Selector,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{Error, report::Report};
@@ -124,8 +124,7 @@ impl Coordinator {
     pub async fn scale_down(&self, api: &Api) -> Result<(), k8s::Error> {
         // A coordinator whose end cannot be seen is better left running.
         self.live_pods(api).await?;
-        let patch = json!({ "spec": { "replicas": 0 } });
-        match api.merge(&deployments(), &self.key, patch).await {
+        match api.scale(&deployments(), &self.key, 0).await {
             Err(error) if !error.is_stale() => Err(error),
             _ => Ok(()),
         }
@@ -185,6 +184,8 @@ fn setting(container: &Value, flag: &str, variable: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -7,6 +7,32 @@
 {{ include "unmoor.prefix" . }}-coordinator
 {{- end }}
 
+{{/* `true` on Gardener, and nothing on Cluster API. */}}
+{{- define "unmoor.onGardener" -}}
+{{- $served := .Capabilities.APIVersions -}}
+{{- $clusterAPI := or ($served.Has "cluster.x-k8s.io/v1beta2") ($served.Has "cluster.x-k8s.io/v1beta1") -}}
+{{- $found := and (not $clusterAPI) ($served.Has "machine.sapcloud.io/v1alpha1") -}}
+{{- if or (eq .Values.machineAPI "gardener") (and (eq .Values.machineAPI "auto") $found) }}true{{ end -}}
+{{- end }}
+
+{{/* The programs are told the Machine API, since their rights are for that one alone. */}}
+{{- define "unmoor.machineAPI" -}}
+{{ include "unmoor.onGardener" . | empty | ternary "cluster-api" "gardener" }}
+{{- end }}
+
+{{/* The user's labels for pods and, in a seed, those that its NetworkPolicies select. */}}
+{{- define "unmoor.podLabels" -}}
+{{- $labels := merge (include "unmoor.labels" . | fromYaml) .Values.podLabels -}}
+{{- if include "unmoor.onGardener" . -}}
+{{- $labels = merge $labels (dict
+  "networking.gardener.cloud/to-dns" "allowed"
+  "networking.gardener.cloud/to-runtime-apiserver" "allowed"
+  "networking.resources.gardener.cloud/to-all-shoots-kube-apiserver-tcp-443" "allowed"
+) -}}
+{{- end -}}
+{{ toYaml $labels }}
+{{- end }}
+
 {{- define "unmoor.labels" -}}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/part-of: unmoor
@@ -62,6 +88,18 @@ subjects:
   - kind: ServiceAccount
     name: {{ .account }}
     namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
+
+{{/*
+On Gardener, the right to read shoots' Namespaces, which no Role can give. Takes the dict of
+unmoor.grant, with `verbs` for `rules`.
+*/}}
+{{- define "unmoor.grantNamespaces" -}}
+{{- if include "unmoor.onGardener" .root -}}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "namespaces") "verbs" .verbs -}}
+{{- with .root.Values.watchNamespace }}{{ $_ := set $rule "resourceNames" (list .) }}{{ end -}}
+{{ include "unmoor.grant" (merge (dict "namespace" "" "rules" (list $rule)) .) }}
+{{- end }}
 {{- end }}
 
 {{/* What the coordinator's pod shares with that of the uninstall Job. */}}

@@ -2,7 +2,8 @@
 {{- if $agent.Values.dial.coordinator }}
 {{- fail "a ClusterResourceSet cannot tell an agent its cluster's name: for dial mode, install the chart unmoor-agent in each cluster" }}
 {{- end }}
-{{- if and .Values.clusterNamespaces (not .Values.tunnel.enabled) }}
+{{- $namespaces := ternary .Values.clusterNamespaces list (empty (include "unmoor.onGardener" .)) }}
+{{- if and $namespaces (not .Values.tunnel.enabled) }}
 {{- fail "the agents shipped to clusterNamespaces need tunnel.enabled: turn it on, or set clusterNamespaces to []" }}
 {{- end }}
 
@@ -20,7 +21,14 @@
 {{- $set = print "agent-" (sha256sum . | trunc 8) }}
 {{- end }}
 
-{{- range $namespace := .Values.clusterNamespaces }}
+{{- /* Cluster API 1.9 and 1.10 serve only v1beta1. */}}
+{{- $version := "addons.cluster.x-k8s.io/v1beta2" }}
+{{- $older := "addons.cluster.x-k8s.io/v1beta1" }}
+{{- if and (.Capabilities.APIVersions.Has $older) (not (.Capabilities.APIVersions.Has $version)) }}
+{{- $version = $older }}
+{{- end }}
+
+{{- range $namespace := $namespaces }}
 {{- if not (has $.Values.watchNamespace (list "" $namespace)) }}
 {{- fail (printf "clusterNamespaces has %s, but watchNamespace is %s" $namespace $.Values.watchNamespace) }}
 {{- end }}
@@ -41,7 +49,7 @@ data:
     {{- include (last .) $agent | nindent 4 }}
 {{- end }}
 ---
-apiVersion: addons.cluster.x-k8s.io/v1beta2
+apiVersion: {{ $version }}
 kind: ClusterResourceSet
 {{ include "unmoor.metadata" (merge (dict "suffix" $set) $common) }}
 spec:

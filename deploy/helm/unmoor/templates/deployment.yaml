@@ -1,5 +1,8 @@
 {{- $name := include "unmoor.name" . -}}
 {{- $agent := print .Values.agent.namespace.name "/unmoor-agent" -}}
+{{- if and .Values.watchFilter (include "unmoor.onGardener" .) }}
+{{- fail "watchFilter is Cluster API's: on Gardener, narrow a release with watchNamespace" }}
+{{- end }}
 {{- if not (or .Values.tunnel.enabled .Values.dial.enabled) }}
 {{- fail "no agent could report: set tunnel.enabled or dial.enabled" }}
 {{- end -}}
@@ -19,7 +22,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- toYaml (merge (include "unmoor.selector" . | fromYaml) (include "unmoor.labels" . | fromYaml) .Values.podLabels) | nindent 8 }}
+        {{- toYaml (merge (include "unmoor.selector" . | fromYaml) (include "unmoor.podLabels" . | fromYaml)) | nindent 8 }}
       annotations:
         {{- toYaml (merge (dict "kubectl.kubernetes.io/default-container" "coordinator") .Values.podAnnotations) | nindent 8 }}
     spec:
@@ -37,6 +40,10 @@ spec:
           {{- include "unmoor.container" . | nindent 10 }}
           args:
             - run
+            - --machine-api={{ include "unmoor.machineAPI" . }}
+            {{- if include "unmoor.onGardener" . }}
+            - --gardener-hook-prefix={{ .Values.gardener.hookPrefix }}
+            {{- end }}
             - --leader-elect
             - --lease={{ .Release.Namespace }}/{{ $name }}
             - --query-listen=127.0.0.1:9557
@@ -55,6 +62,7 @@ spec:
             {{- range $flag, $value := dict
               "doubt-timeout" .Values.doubtTimeout
               "hold-timeout" .Values.holdTimeout
+              "reattach-timeout" .Values.reattachTimeout
               "departure-retention" .Values.departureRetention
               "at-risk-drivers" (join "," .Values.atRiskDrivers)
               "not-at-risk-drivers" (join "," .Values.notAtRiskDrivers)

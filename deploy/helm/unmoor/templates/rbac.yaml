@@ -1,4 +1,12 @@
 {{- define "unmoor.rules.fleet" -}}
+{{- if include "unmoor.onGardener" . }}
+- apiGroups: [machine.sapcloud.io]
+  resources: [machines]
+  verbs: [get, list, watch, patch]
+- apiGroups: [extensions.gardener.cloud]
+  resources: [workers]
+  verbs: [list]
+{{- else }}
 - apiGroups: [cluster.x-k8s.io]
   resources: [machines]
   verbs: [get, list, watch, patch]
@@ -14,6 +22,7 @@
 - apiGroups: {{ concat (list "infrastructure.cluster.x-k8s.io" "controlplane.cluster.x-k8s.io") .Values.rbac.providerGroups | uniq | toJson }}
   resources: ["*"]
   verbs: [get]
+{{- end }}
 - apiGroups: [unmoor.dev]
   resources: [departures]
   verbs: [get, list, watch, create, update, delete]
@@ -36,12 +45,16 @@
 {{- $common := dict "root" . "account" (include "unmoor.name" .) }}
 {{- $fleet := concat (include "unmoor.rules.fleet" . | fromYamlArray) .Values.rbac.extraRules }}
 {{- $lease := include "unmoor.rules.lease" . | fromYamlArray }}
-{{- $secrets := list (dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "get")) -}}
+{{- $secrets := list (dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "get")) }}
+{{- if and (include "unmoor.onGardener" .) .Values.gardener.secretNames }}
+{{- $_ := set (first $secrets) "resourceNames" .Values.gardener.secretNames }}
+{{- end -}}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "unmoor.metadata" (dict "root" . "annotations" .Values.serviceAccount.annotations) }}
 {{ include "unmoor.grant" (merge (dict "namespace" .Values.watchNamespace "rules" $fleet) $common) }}
 {{ include "unmoor.grant" (merge (dict "suffix" "lease" "namespace" .Release.Namespace "rules" $lease) $common) }}
+{{ include "unmoor.grantNamespaces" (merge (dict "suffix" "shoots" "verbs" (list "get" "list" "watch")) $common) }}
 {{- range .Values.rbac.secretNamespaces | default (list .Values.watchNamespace) }}
 {{ include "unmoor.grant" (merge (dict "suffix" "secrets" "namespace" . "rules" $secrets) $common) }}
 {{- end }}

@@ -4,19 +4,31 @@
 - apiGroups: [apps]
   resources: [deployments]
   resourceNames: [{{ include "unmoor.name" . }}]
-  verbs: [get, patch]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [deployments/scale]
+  resourceNames: [{{ include "unmoor.name" . }}]
+  verbs: [patch]
 - apiGroups: [""]
   resources: [pods]
   verbs: [list]
 {{- end }}
 
-{{- /* The last two rules let it warn of templates that would put the hook back. */}}
+{{- /* It reads the Machines' owners to warn of templates that would put the hook back. */}}
 {{- define "unmoor.rules.disarm" -}}
-- apiGroups: [cluster.x-k8s.io]
-  resources: [machines]
-  verbs: [list, patch]
 - apiGroups: [unmoor.dev]
   resources: [departures]
+  verbs: [list, patch]
+{{- if include "unmoor.onGardener" . }}
+- apiGroups: [machine.sapcloud.io]
+  resources: [machines]
+  verbs: [list, patch]
+- apiGroups: [machine.sapcloud.io]
+  resources: [machinedeployments, machinesets]
+  verbs: [list]
+{{- else }}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machines]
   verbs: [list, patch]
 - apiGroups: [cluster.x-k8s.io]
   resources: [clusters, clusterclasses, machinedeployments, machinepools, machinesets]
@@ -24,6 +36,7 @@
 - apiGroups: [controlplane.cluster.x-k8s.io]
   resources: ["*"]
   verbs: [get]
+{{- end }}
 {{- end }}
 
 {{- $account := print (include "unmoor.prefix" .) "-disarm" }}
@@ -37,6 +50,7 @@ kind: ServiceAccount
 {{ include "unmoor.metadata" $common }}
 {{ include "unmoor.grant" (merge (dict "suffix" "stop" "namespace" .Release.Namespace "rules" $stop) $common) }}
 {{ include "unmoor.grant" (merge (dict "namespace" .Values.watchNamespace "rules" $disarm) $common) }}
+{{ include "unmoor.grantNamespaces" (merge (dict "suffix" "disarm-shoots" "verbs" (list "get" "list")) $common) }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -48,7 +62,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- toYaml (merge $labels (include "unmoor.labels" . | fromYaml) .Values.podLabels) | nindent 8 }}
+        {{- toYaml (merge $labels (include "unmoor.podLabels" . | fromYaml)) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -63,6 +77,7 @@ spec:
           command: [kubectl-unmoor]
           args:
             - disarm
+            - --machine-api={{ include "unmoor.machineAPI" . }}
             - --yes
             - --coordinator={{ .Release.Namespace }}/{{ include "unmoor.name" . }}
             {{- with .Values.watchNamespace }}
