@@ -12,7 +12,7 @@ THREADS_guest := 1
 THREADS_install := 2
 THREADS_vm := 2
 # Gardener's controller rests for 5 s after each step of a deletion.
-THREADS_gardener := 7
+THREADS_gardener := 9
 
 # Builds run as the user. Only the rig runs as root, and it shares the user's tool cache.
 export UNMOOR_RIG_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/unmoor

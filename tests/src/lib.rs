@@ -12,6 +12,7 @@
 pub mod bench;
 pub mod binaries;
 pub mod faults;
+pub mod gardener;
 pub mod host;
 pub mod kubernetes;
 pub mod loops;

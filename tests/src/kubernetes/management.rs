@@ -93,7 +93,7 @@ pub fn install_cluster_api_crds(api: &Api) -> Result<()> {
     install_crd_folder(api, &crds)
 }
 
-fn install_crd_folder(api: &Api, crds: &Path) -> Result<()> {
+pub(crate) fn install_crd_folder(api: &Api, crds: &Path) -> Result<()> {
     for file in fs::read_dir(crds).with_context(|| format!("reading {}", crds.display()))? {
         api.install_crds(&fs::read_to_string(file?.path())?)?;
     }
@@ -107,7 +107,10 @@ pub fn spare_workload_cluster() -> Result<&'static ControlPlane> {
 }
 
 /// Starts a thing once. If that fails, every test fails with the same cause.
-fn share<T>(slot: &OnceLock<Result<T>>, start: impl FnOnce() -> Result<T>) -> Result<&T> {
+pub(crate) fn share<T>(
+    slot: &OnceLock<Result<T>>,
+    start: impl FnOnce() -> Result<T>,
+) -> Result<&T> {
     slot.get_or_init(start)
         .as_ref()
         .map_err(|error| anyhow!("{error:#}"))

@@ -10,4 +10,5 @@ mod server;
 pub use api::{Api, Object};
 pub use contract::Contract;
 pub use management::{Management, install_cluster_api_crds, spare_workload_cluster};
+pub(crate) use management::{install_crd_folder, share};
 pub use server::{ControlPlane, RealPods};

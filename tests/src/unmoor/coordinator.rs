@@ -24,7 +24,7 @@ use crate::{
     },
 };
 
-/// A coordinator for one namespace. It does not run until [`Self::start`].
+/// A coordinator for one namespace or, if that is empty, for all. It does not run until [`Self::start`].
 pub struct Coordinator {
     pub agent_address: SocketAddr,
     pub query_address: SocketAddr,
@@ -75,6 +75,9 @@ impl Coordinator {
             ("--query-listen", self.query_address.to_string().into()),
             ("--metrics-listen", self.metrics_address.to_string().into()),
         ]);
+        if self.namespace.is_empty() {
+            all.remove("--namespace");
+        }
         all.extend(flags.iter().map(|(flag, value)| (*flag, value.into())));
         let mut run = command(binaries::coordinator()?);
         run.arg("run");

@@ -27,7 +27,7 @@ impl Remains {
         *self == Self::default()
     }
 
-    fn of(volumes: &[Arc<Volume>]) -> Self {
+    pub(crate) fn of(volumes: &[Arc<Volume>]) -> Self {
         let claims = |test: fn(&Volume) -> bool| {
             volumes
                 .iter()

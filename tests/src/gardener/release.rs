@@ -1,0 +1,153 @@
+//! A real Helm release. There is no kubelet, so the rig runs its pods' programs, with their
+//! arguments and their ServiceAccounts' tokens.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use crate::{
+    binaries::{built, tool},
+    host::{
+        process::{Process, command},
+        wait::{wait_for, wait_until},
+    },
+    kubernetes::{
+        ControlPlane, Object,
+        api::{items, text},
+        kinds::{Kind, SERVICE_ACCOUNT},
+    },
+    unmoor::Coordinator,
+};
+
+pub(super) const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/unmoor");
+const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
+const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
+/// The chart's values for these flags make sense only in a pod.
+const POD_FLAGS: [&str; 6] = [
+    "--lease",
+    "--listen",
+    "--metrics-listen",
+    "--query-listen",
+    "--tls-cert",
+    "--tls-key",
+];
+
+pub struct Release {
+    /// Also its namespace.
+    pub name: String,
+    pub coordinator: Coordinator,
+    seed: &'static ControlPlane,
+    dir: PathBuf,
+}
+
+impl Release {
+    /// Installs the chart and starts the coordinator. Each key of `values` may be a dotted path.
+    pub(super) fn install(
+        seed: &'static ControlPlane,
+        name: &str,
+        dir: &Path,
+        values: &[&Value],
+    ) -> Result<Self> {
+        let release = Self {
+            name: name.into(),
+            coordinator: Coordinator::new(dir, &dir.join("coordinator.kubeconfig"), "")?,
+            seed,
+            dir: dir.into(),
+        };
+        let always = json!({
+            "global.imageRegistry": "localhost",
+            "tunnel.enabled": false,
+            "dial": { "enabled": true, "tls": { "secretName": "unused" } },
+            // No test should pass because doubt ran out.
+            "doubtTimeout": "1h",
+        });
+        let maps = [&always].into_iter().chain(values.iter().copied());
+        let settings = (maps.filter_map(Value::as_object).flatten())
+            .map(|(name, value)| format!("--set-json={name}={value}"));
+        let mut helm = release.helm("install")?;
+        succeed(helm.args([CHART, "--create-namespace"]).args(settings))?;
+        release.start_coordinator()?;
+        Ok(release)
+    }
+
+    fn helm(&self, verb: &str) -> Result<Command> {
+        let mut helm = command(tool("helm")?);
+        helm.env("HOME", &self.dir)
+            .env("KUBECONFIG", &self.seed.kubeconfig_file);
+        helm.args([verb, &self.name, "--namespace", &self.name]);
+        Ok(helm)
+    }
+
+    fn object(&self, kind: Kind, suffix: &str) -> Object {
+        let name = format!("{}-{suffix}", self.name);
+        self.seed.api.object(kind, &self.name, &name)
+    }
+
+    /// Writes `NAME.kubeconfig` for a workload's ServiceAccount, and returns that and its arguments.
+    fn prepare(&self, workload: &Value, name: &str) -> Result<(PathBuf, Vec<String>)> {
+        let pod = &workload["spec"]["template"]["spec"];
+        let account = text(&pod["serviceAccountName"]);
+        let account = self.seed.api.object(SERVICE_ACCOUNT, &self.name, account);
+        let mut config: Value = serde_json::from_str(&self.seed.kubeconfig)?;
+        config["users"][0]["user"]["token"] =
+            account.post("token", &json!({}))?["status"]["token"].take();
+        let file = self.dir.join(format!("{name}.kubeconfig"));
+        fs::write(&file, config.to_string())?;
+        let arguments = items(&pod["containers"][0]["args"]).iter();
+        Ok((file, arguments.map(|word| text(word).into()).collect()))
+    }
+
+    /// Starts the coordinator, killing any earlier run.
+    pub fn start_coordinator(&self) -> Result<()> {
+        let deployment = self.object(DEPLOYMENT, "coordinator").get()?;
+        let (_, arguments) = self.prepare(&deployment, "coordinator")?;
+        let flags: Vec<_> = (arguments.iter().filter_map(|word| word.split_once('=')))
+            .filter(|(flag, _)| !POD_FLAGS.contains(flag))
+            .collect();
+        self.coordinator.start(&flags)
+    }
+
+    /// Runs `helm uninstall` and its Job, and returns what the Job printed.
+    pub fn uninstall(&self) -> Result<String> {
+        let helm = Process::start(self.helm("uninstall")?, &self.dir.join("helm.log"))?;
+        let job = self.object(JOB, "disarm");
+        let created = wait_for("the uninstall Job", || {
+            helm.check_running()?;
+            Ok(job.get().ok())
+        })?;
+        // The Job waits for the coordinator's pods to go, and this process stands for them.
+        self.coordinator.kill();
+        let (kubeconfig, arguments) = self.prepare(&created, "disarm")?;
+        let mut disarm = command(built("kubectl-unmoor")?);
+        let printed = succeed(disarm.env("KUBECONFIG", kubeconfig).args(arguments))?;
+        let deployment = self.object(DEPLOYMENT, "coordinator").get()?;
+        ensure!(
+            deployment["spec"]["replicas"] == 0,
+            "the Job did not stop the coordinator: {printed}"
+        );
+
+        let time = &created["metadata"]["creationTimestamp"];
+        let conditions =
+            ["SuccessCriteriaMet", "Complete"].map(|it| json!({ "type": it, "status": "True" }));
+        job.patch_status(&json!({
+            "startTime": time, "completionTime": time, "succeeded": 1, "conditions": conditions,
+        }))?;
+        wait_until("Helm to finish", || Ok(helm.exit_status().is_some()))?;
+        let succeeded = helm.exit_status().is_some_and(|status| status.success());
+        ensure!(succeeded, "{}", helm.output());
+        Ok(printed)
+    }
+}
+
+/// All that a command printed. If it fails, so does this.
+fn succeed(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    let printed = String::from_utf8([output.stdout, output.stderr].concat())?;
+    ensure!(output.status.success(), "{command:?}: {printed}");
+    Ok(printed)
+}
