@@ -112,7 +112,6 @@ impl Mirrored for Stored {
 
 /// After this long a write that keeps failing no longer holds the deletion up.
 const MAX_OWED: Duration = Duration::from_secs(30);
-const MAX_AFTERMATH_REQUESTS: usize = 8;
 
 struct Working {
     record: Stored,
@@ -122,8 +121,6 @@ struct Working {
 
 pub struct Store {
     api: Api,
-    /// For what is written once a hook is off, which must not delay the release of other Machines.
-    pub aftermath: Api,
     pub mirror: Mirror<Stored>,
     working: Mutex<BTreeMap<(Key, String), Working>>,
 }
@@ -135,7 +132,6 @@ fn id(machine: &Key, uid: &str) -> (Key, String) {
 impl Store {
     pub fn new(api: Api) -> Self {
         Self {
-            aftermath: api.with_own_queue(MAX_AFTERMATH_REQUESTS),
             api,
             mirror: Mirror::default(),
             working: Mutex::default(),
@@ -227,12 +223,7 @@ impl Store {
             |r: &Stored| json!({ "metadata": r.metadata, "spec": r.spec, "status": r.status });
         let mut stored = None;
         if record.metadata.resource_version.is_some() {
-            let api = if record.status.is_over() {
-                &self.aftermath
-            } else {
-                &self.api
-            };
-            match api.replace(&kind, body(record)).await {
+            match self.api.replace(&kind, body(record)).await {
                 Ok(object) => stored = Some(object),
                 // Deleting the record must not erase the evidence, so it is made again.
                 Err(error)

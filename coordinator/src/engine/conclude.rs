@@ -1,15 +1,16 @@
 //! The end of a deletion: announce how it ended, close its record, and in time remove that.
 
+use std::time::Duration;
+
 use super::{Engine, Next};
 use crate::{
     departure::{Ending, Phase, Stored},
-    k8s::{
-        self, Key,
-        events::{self, Event},
-    },
+    k8s::{self, Key, events::Event},
     time::Time,
     verdict::Reason,
 };
+
+const MAX_YIELD: Duration = Duration::from_secs(30);
 
 impl Engine {
     /// Call once the hook is off. The Event comes before the phase that says it was posted.
@@ -18,6 +19,8 @@ impl Engine {
         record: &mut Stored,
         phase: Phase,
     ) -> Result<(), k8s::Error> {
+        // In a wave, other Machines' releases come before this one's paperwork.
+        self.api.give_way(MAX_YIELD).await;
         if record.status.outcome.is_none() {
             self.departures.read_override(record).await?;
         }
@@ -47,12 +50,7 @@ impl Engine {
                 reason: &reason,
                 note: &note,
             };
-            let about = (
-                &self.dialect.machines(),
-                &record.machine(),
-                &*record.spec.machine_uid,
-            );
-            events::post(&self.departures.aftermath, about, &event).await?;
+            (self.post(&record.machine(), &record.spec.machine_uid, &event)).await?;
         }
         status.phase = phase;
         if phase == Phase::Gone {

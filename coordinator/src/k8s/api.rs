@@ -18,6 +18,7 @@ use crate::{Lock, names::MANAGER};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(20);
+const QUEUE_POLL: Duration = Duration::from_millis(200);
 /// The client speaks HTTP/1.1, so each of these is a connection.
 const MAX_IN_FLIGHT: usize = 32;
 const READ_RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
@@ -54,6 +55,16 @@ impl Api {
             permits: Arc::new(Semaphore::new(in_flight)),
             ..self.clone()
         }
+    }
+
+    /// Waits while other requests are queueing, for at most `limit`.
+    pub async fn give_way(&self, limit: Duration) {
+        let idle = async {
+            while self.permits.available_permits() == 0 {
+                tokio::time::sleep(QUEUE_POLL).await;
+            }
+        };
+        let _ = timeout(limit, idle).await;
     }
 
     /// An empty namespace means all of them, or none for a cluster-scoped kind.
