@@ -1,4 +1,4 @@
-//! Whether the management cluster serves what the coordinator needs, and in which dialect.
+//! Whether the coordinator can do as its flags say on this management cluster, and in which dialect.
 
 use std::time::Duration;
 
@@ -26,6 +26,8 @@ pub enum Unfit {
     TooOld,
     #[error("Gardener's Machines carry no label for --watch-filter; use --namespace")]
     WatchFilter,
+    #[error("driver {0} is in both --at-risk-drivers and --not-at-risk-drivers")]
+    BothLists(String),
     #[error("the management cluster no longer serves {0}; stopping, to find what it serves now")]
     Withdrawn(&'static str),
 }
@@ -33,6 +35,10 @@ pub enum Unfit {
 pub async fn check(api: &Api, options: &Options) -> Result<Dialect, Error> {
     let failed = |error| Error::Management(error, api.server.clone());
     let (choice, settings) = (options.machine_api, &options.settings);
+    let risks = settings.risks();
+    if let Some(driver) = risks.added.iter().find(|it| risks.removed.contains(it)) {
+        return Err(Unfit::BothLists(driver.clone()).into());
+    }
     let found = choice.discover(api).await.map_err(failed)?;
     let dialect = found.unwrap_or(choice.preferred());
     if dialect == Dialect::V1Beta1 && !api.serves(&dialect.drain_rules()).await.map_err(failed)? {

@@ -23,18 +23,13 @@ use crate::{
 #[derive(Clone)]
 pub struct Queries(pub Arc<Engine>);
 
-struct Filter {
-    namespace: String,
-    cluster: String,
-    deleting_only: bool,
-}
+/// A watch selects Machines as a list does.
+type Filter = v1::ListMachinesRequest;
 
-impl Filter {
-    fn admits(&self, machine: &v1::Machine) -> bool {
-        (self.namespace.is_empty() || self.namespace == machine.namespace)
-            && (self.cluster.is_empty() || self.cluster == machine.cluster)
-            && !(self.deleting_only && machine.phase() == v1::Phase::Running)
-    }
+fn admits(filter: &Filter, machine: &v1::Machine) -> bool {
+    (filter.namespace.is_empty() || filter.namespace == machine.namespace)
+        && (filter.cluster.is_empty() || filter.cluster == machine.cluster)
+        && !(filter.deleting_only && machine.phase() == v1::Phase::Running)
 }
 
 impl Queries {
@@ -99,7 +94,10 @@ impl Queries {
         let mut keys = self.keys(&filter);
         loop {
             for key in keys {
-                let now = self.present(&key, false).await.filter(|m| filter.admits(m));
+                let now = self
+                    .present(&key, false)
+                    .await
+                    .filter(|m| admits(&filter, m));
                 let machine = match (now, sent.remove(&key)) {
                     (Some(now), before) => {
                         sent.insert(key, now.clone());
@@ -140,15 +138,14 @@ impl QueryService for Queries {
         request: Request<v1::ListMachinesRequest>,
     ) -> Result<Response<v1::ListMachinesResponse>, Status> {
         self.ready()?;
-        let request = request.into_inner();
-        let filter = Filter {
-            namespace: request.namespace,
-            cluster: request.cluster,
-            deleting_only: request.deleting_only,
-        };
+        let filter = request.into_inner();
         let mut machines = Vec::new();
         for key in self.keys(&filter) {
-            machines.extend(self.present(&key, false).await.filter(|m| filter.admits(m)));
+            machines.extend(
+                self.present(&key, false)
+                    .await
+                    .filter(|m| admits(&filter, m)),
+            );
         }
         Ok(Response::new(v1::ListMachinesResponse { machines }))
     }

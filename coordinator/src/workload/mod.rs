@@ -4,15 +4,12 @@
 pub mod objects;
 mod pods;
 mod reads;
+mod registry;
 mod sources;
 mod view;
 mod writes;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::ByteString;
 use tokio::{
@@ -23,16 +20,15 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
 pub use reads::attachment_names;
+pub use registry::Workloads;
 pub use view::{Tenant, View, differ};
 
 use self::objects::{AgentPod, Attachment, CsiDriver, Node, PersistentVolume};
 use crate::{
-    Lock,
     engine::{Wake, Waker},
     evidence::Catalog,
     guest::{Agents, tunnel::Destination},
     k8s::{Api, Health, Key, Kind, Mirror, Scope, kubeconfig},
-    machines::Cluster,
 };
 
 /// Polling needs no right to list Secrets. A failure has it reread at once.
@@ -234,83 +230,5 @@ impl Catalog for Workload {
 
     fn attach_required(&self, driver: &str) -> Option<bool> {
         (self.drivers.get(&Key::global(driver))).map(|driver| driver.attach_required)
-    }
-}
-
-/// The workload clusters of all opted-in Clusters.
-pub struct Workloads {
-    open: Mutex<HashMap<Key, Arc<Workload>>>,
-    management: Api,
-    resync: Duration,
-    tunnel: Option<Destination>,
-    waker: Waker,
-    shutdown: CancellationToken,
-}
-
-impl Workloads {
-    pub fn new(
-        management: Api,
-        resync: Duration,
-        tunnel: Option<Destination>,
-        waker: Waker,
-        shutdown: CancellationToken,
-    ) -> Self {
-        Self {
-            open: Mutex::default(),
-            management,
-            resync,
-            tunnel,
-            waker,
-            shutdown,
-        }
-    }
-
-    pub fn get(&self, cluster: &Key) -> Option<Arc<Workload>> {
-        self.open.locked().get(cluster).cloned()
-    }
-
-    /// Never that of an earlier Cluster with the same name.
-    pub fn of(&self, cluster: &Cluster) -> Option<Arc<Workload>> {
-        (self.get(&cluster.key)).filter(|workload| workload.uid == cluster.uid)
-    }
-
-    pub fn all(&self) -> Vec<Arc<Workload>> {
-        self.open.locked().values().cloned().collect()
-    }
-
-    /// Connects to `to`, or with `None` forgets all about that name. Returns the workload cluster
-    /// if it is new.
-    pub fn set(&self, cluster: &Key, to: Option<&Cluster>) -> Option<Arc<Workload>> {
-        let mut open = self.open.locked();
-        let known = open.get(cluster).map(|it| (&it.uid, &it.kubeconfig));
-        if known == to.map(|it| (&it.uid, &it.kubeconfig)) {
-            return None;
-        }
-        if let Some(old) = open.remove(cluster) {
-            old.closed.cancel();
-        }
-        let to = to?;
-        let workload = Arc::new(Workload {
-            cluster: cluster.clone(),
-            uid: to.uid.clone(),
-            kubeconfig: to.kubeconfig.clone(),
-            turns: tokio::sync::Mutex::default(),
-            agents: Agents::new(cluster.clone(), self.waker.clone()),
-            closed: self.shutdown.child_token(),
-            link: watch::Sender::new(Link::Starting),
-            suspect: Notify::new(),
-            nodes: Mirror::default(),
-            attachments: Mirror::default(),
-            volumes: Mirror::default(),
-            drivers: Mirror::default(),
-            agent_pods: Mirror::default(),
-            tunnel: self.tunnel.clone(),
-        });
-        let task = (workload.clone())
-            .supervise(self.management.clone(), self.resync, self.waker.clone())
-            .instrument(tracing::info_span!("workload", %cluster));
-        tokio::spawn(workload.closed.clone().run_until_cancelled_owned(task));
-        open.insert(cluster.clone(), workload.clone());
-        Some(workload)
     }
 }
