@@ -9,7 +9,7 @@ use unmoor_tests::{
     world::World,
 };
 
-use crate::support::{NEXT_NODE, PATIENT, QUIET, delete_and_detach, reattachment};
+use crate::support::{NEXT_NODE, PATIENT, QUIET, delete_and_detach, reattachment, wait_followed};
 
 fn first_move(scene: &Scene, field: &str) -> Result<Value> {
     let recorded = |status: &Value| status["moves"][0][field].is_string();
@@ -71,6 +71,7 @@ fn the_query_api_tells_where_a_volume_went_while_another_holds_the_machine() -> 
     scene.shows(&[moving.idle(), leaked.leaked()])?;
     scene.delete()?;
     scene.wait_told("False/InUseInGuest", &[&moving.claim, &leaked.claim])?;
+    wait_followed(&scene)?;
     scene.shows(&[leaked.leaked()])?;
     moving.detach()?;
     moving.attach_to(NEXT_NODE, true)?;

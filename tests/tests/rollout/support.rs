@@ -122,8 +122,15 @@ pub fn delete_with(scene: &Scene, volume: &Paper) -> Result<()> {
 pub fn delete_and_detach(scene: &Scene, volume: &Paper) -> Result<()> {
     volume.attach()?;
     delete_with(scene, volume)?;
+    wait_followed(scene)?;
     scene.shows(&[])?;
     volume.detach()
+}
+
+/// Waits until Unmoor has seen a VolumeAttachment of the Machine.
+pub fn wait_followed(scene: &Scene) -> Result<()> {
+    let followed = |status: &Value| !items(&status["moves"]).is_empty();
+    scene.wait_departure("a move to begin", followed).map(drop)
 }
 
 /// A running pod with one attached volume, which a Pending pod is waiting for.
