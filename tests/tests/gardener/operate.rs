@@ -122,6 +122,12 @@ fn a_release_for_the_whole_seed_is_checked_and_uninstalled_during_a_hold() -> Re
     for kind in [POLICY, BINDING] {
         assert_eq!(shoot.seed.api.list(kind, "")?, [Value::Null; 0]);
     }
+    // Other tests need these agents. The seed's other namespaces are no shoots, and are left out.
+    let plan = unmoor(&shoot, "disarm --agents -A --dry-run -o json")?
+        .exits(0)
+        .json()?;
+    assert_eq!(items(&plan["clusters"]).len(), 1, "{plan:#}");
+    assert_eq!(plan["clusters"][0]["removed"][0], "DaemonSet unmoor-agent");
     shoot.wait_vm_deleted(&machine)?;
     Ok(())
 }
