@@ -4,6 +4,8 @@ SUITES := $(patsubst tests/tests/%/main.rs,%,$(wildcard tests/tests/*/main.rs))
 FIXTURES := $(patsubst %/go.mod,%,$(wildcard tests/fixtures/*/go.mod))
 SCRIPTS = $(shell grep -rlE '^.!.*\b(ba)?sh\b' .ci tests $(wildcard deploy))
 CARGO := --workspace --locked
+# With the examples, dependencies get the same features as in the tests, and so are built once.
+BUILD := cargo build $(CARGO) --bins --examples
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 # Most tests spend their time waiting, so four run at once. An emulated machine needs a core, and
@@ -50,15 +52,15 @@ push:
 	deploy/images/push '$(REGISTRY)' $(SKOPEO_FLAGS)
 
 manifests:
-	cargo build $(CARGO) --bin unmoor-coordinator
+	$(BUILD)
 	deploy/generate $(TARGET)/debug/unmoor-coordinator
 
 demo: tools
-	cargo build $(CARGO)
+	$(BUILD)
 	@exec tests/as-root $(TARGET)/debug/unmoor-rig demo $(if $(filter-out 0,$(KEEP)),--keep)
 
 soak: tools
-	cargo build $(CARGO)
+	$(BUILD)
 	@exec tests/as-root $(TARGET)/debug/unmoor-rig soak \
 		$(addprefix --seed=,$(SEED)) $(addprefix --count=,$(COUNT)) $(addprefix --lanes=,$(LANES))
 
@@ -95,7 +97,7 @@ suites: tools
 	$(if $(filter guest install vm,$(or $(SUITE),$(SUITES))),tests/scripts/debian >/dev/null)
 	$(if $(filter install,$(or $(SUITE),$(SUITES))),tests/tools csi helm kube-scheduler kubelet >/dev/null)
 	$(if $(filter rollout,$(or $(SUITE),$(SUITES))),tests/tools capi-v1beta1 capi-v1beta1-crds >/dev/null)
-	cargo build $(CARGO) --bins --examples $(SELECTED)
+	$(BUILD) $(SELECTED)
 	failed=; $(foreach suite,$(or $(SUITE),$(SUITES)),cargo test $(CARGO) --test=$(suite) \
 		--config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/as-root"]' \
 		-- --test-threads=$(or $(THREADS),$(THREADS_$(suite)),4) $(ONLY) || failed="$$failed $(suite)";) \

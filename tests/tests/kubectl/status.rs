@@ -67,13 +67,14 @@ fn a_hold_is_explained_before_during_and_after() -> Result<()> {
     assert_eq!(
         fields(&account),
         "apiVersion cluster dataAtRisk deletingSince departure heldSeconds heldSince hooked kind \
-         message name namespace nextSteps node outcome override phase reason timeline uid volumes \
-         warnings witnesses"
+         message name namespace nextSteps node outcome override phase reason reattachment timeline \
+         uid volumes waitingFor warnings witnesses"
     );
     let volume = &account["volumes"][0];
     assert_eq!(
         fields(volume),
-        "claim devices diesWithVM driver handle nextStep persistentVolume reason witnesses"
+        "claim detachedAt devices diesWithVM driver handle nextNode nextStep persistentVolume \
+         reason reattachedAt witnesses"
     );
     assert_eq!(volume["devices"], json!([leaked.device()]));
     assert_eq!(volume["witnesses"]["guest"]["answer"], "Attached");
