@@ -56,3 +56,11 @@ fn one_line(error: &dyn std::error::Error) -> String {
 fn sha256_hex(text: &str) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()))
 }
+
+/// Such as "a, b and 3 more".
+fn first_few(names: &[String], shown: usize) -> String {
+    match names.split_at_checked(shown) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}

@@ -250,7 +250,8 @@ spec:
                     nullable: true
                     type: string
                   pacedSince:
-                    description: Cluster API began to wait for the paced drain.
+                    description: Cluster API began to wait for the paced drain or,
+                      for one of its pods, that began to stop.
                     format: date-time
                     nullable: true
                     type: string
@@ -377,6 +378,11 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  otherHookSince:
+                    description: Another pre-drain hook has been there since then.
+                    format: date-time
+                    nullable: true
+                    type: string
                   pods:
                     default: []
                     description: The pods with volumes that were on the Node once
@@ -406,7 +412,7 @@ spec:
                               type: string
                             pacedSince:
                               description: Cluster API began to wait for the paced
-                                drain.
+                                drain or, for one of its pods, that began to stop.
                               format: date-time
                               nullable: true
                               type: string
@@ -435,11 +441,13 @@ spec:
                           description: From its MachineDrainRule.
                           format: int64
                           type: integer
-                        returns:
-                          default: false
-                          description: A StatefulSet will make it again, though perhaps
-                            only once another replica is ready.
-                          type: boolean
+                        returnsFor:
+                          description: |-
+                            The claims that its StatefulSet will ask for again, though perhaps only once another
+                            replica is ready.
+                          items:
+                            type: string
+                          type: array
                         state:
                           default: Waiting
                           enum:

@@ -4,9 +4,9 @@ use unmoor_proto::text::printable;
 
 use super::{DepartureStatus, Ending, Entry, JudgedVolume, Outcome, Override, Phase};
 use crate::{
-    paced::State,
+    paced::{PacedDrain, State, Step},
     time::Time,
-    verdict::{Evidence, Finding, Reattachment, Verdict, bullets_of},
+    verdict::{Evidence, Finding, Reason, Reattachment, Verdict, bullets_of},
 };
 
 /// A flapping witness must not grow the record without end. The oldest entries after the first go.
@@ -86,30 +86,56 @@ impl DepartureStatus {
             self.note(PAUSED.into(), now);
         }
         self.clocks.pause(now);
-        for step in self
-            .paced_drain
-            .iter_mut()
-            .flat_map(|drain| &mut drain.pods)
-        {
-            if matches!(step.state, State::Leaving | State::Arriving) {
+        if let Some(drain) = &mut self.paced_drain {
+            drain.other_hook_since = None;
+            let under_way =
+                |step: &&mut Step| matches!(step.state, State::Leaving | State::Arriving);
+            for step in drain.pods.iter_mut().filter(under_way) {
                 step.clocks.pause(now);
             }
         }
     }
 
-    /// The reason for which a hook holds the Machine, and since when.
-    pub fn hold(&self) -> Option<(String, Time)> {
-        let pacing = (self.paced_drain.as_ref()).is_some_and(|drain| drain.handed_over.is_none());
-        match (self.phase, self.awaiting_reattach()) {
-            (Phase::Draining, _) if pacing => Some(("PacedDrain".into(), self.clocks.paced_since?)),
-            (Phase::Held, Some(it)) => Some((format!("{:?}", it.reason), self.clocks.held_since?)),
-            (Phase::Held, None) => Some((self.reason?.to_string(), self.clocks.held_since?)),
-            _ => None,
+    /// What a hook is kept for, when that is not the verdict.
+    pub fn waiting_for(&self) -> Option<String> {
+        match self.pacing() {
+            Some(_) => Some("PacedDrain".into()),
+            None => self
+                .awaiting_reattach()
+                .map(|it| format!("{:?}", it.reason)),
         }
     }
 
+    /// The reason for which a hook holds the Machine, and since when.
+    pub fn hold(&self) -> Option<(String, Time)> {
+        let Some(drain) = self.pacing() else {
+            let reason = self.waiting_for().or(self.reason.map(|it| it.to_string()));
+            return reason
+                .zip(self.clocks.held_since)
+                .filter(|_| self.phase == Phase::Held);
+        };
+        let at_risk = |step: &&Step| {
+            let mut own = self.volumes.iter().filter(|it| step.has(&it.volume));
+            own.any(|it| it.reason == Reason::DataAtRisk)
+        };
+        match drain
+            .under_way()
+            .filter(at_risk)
+            .find_map(|step| step.clocks.held_since)
+        {
+            Some(since) => Some((Reason::DataAtRisk.to_string(), since)),
+            None => self.waiting_for().zip(self.clocks.paced_since),
+        }
+    }
+
+    /// The paced drain, while it runs.
+    pub fn pacing(&self) -> Option<&PacedDrain> {
+        let begun = self.phase == Phase::Draining && self.clocks.paced_since.is_some();
+        (self.paced_drain.as_ref()).filter(|drain| begun && drain.handed_over.is_none())
+    }
+
     /// The wait for reattachment, while that is all that keeps the hook.
-    pub fn awaiting_reattach(&self) -> Option<&Reattachment> {
+    fn awaiting_reattach(&self) -> Option<&Reattachment> {
         let detaching = self.phase != Phase::Held || self.message.starts_with("Held");
         (self.reattachment.as_ref()).filter(|it| it.until.is_some() && !detaching)
     }

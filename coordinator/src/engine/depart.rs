@@ -92,7 +92,8 @@ impl Engine {
             inquiry: &inquiry,
             policy: self.policy(machine, evidence, &clocks),
             now,
-            recheck: self.recheck(),
+            // Machines that were deleted together must not come due together.
+            recheck: RECHECK.max(self.recheck_spread().mul_f64(0.5 + fastrand::f64())),
         };
         let verdict = verdict(evidence, &case.policy, clocks, now);
         self.metrics.count_silences(&evidence.said);
@@ -193,12 +194,10 @@ impl Engine {
         self.conclude(record, Phase::Released).await
     }
 
-    fn recheck(&self) -> Duration {
+    /// How far apart one Machine's rechecks must be on average.
+    pub(super) fn recheck_spread(&self) -> Duration {
         let deletions = u32::try_from(self.departures.working()).unwrap_or(u32::MAX);
-        // Machines that were deleted together must not come due together.
-        let spread = (Duration::from_secs(1) / RECHECKS_PER_SECOND * deletions)
-            .mul_f64(0.5 + fastrand::f64());
-        RECHECK.max(spread)
+        Duration::from_secs(1) / RECHECKS_PER_SECOND * deletions
     }
 
     fn policy(&self, machine: &Machine, evidence: &Evidence, clocks: &Clocks) -> Policy {

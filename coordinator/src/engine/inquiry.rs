@@ -13,6 +13,7 @@ use crate::{
     gardener,
     guest::tunnel,
     machines::{Cluster, Dialect, Infrastructure, Machine, Stage, Surroundings},
+    time::Time,
     verdict::{Evidence, Finding, Testimony, Vm, Volume, Witnesses},
     workload::{
         Tenant, Workload,
@@ -24,6 +25,9 @@ const RESCAN_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// A Cluster that is being deleted may have lost its API server already.
 const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long machine-controller-manager gets to name a Node. With no target cluster it never does,
+/// and never drains.
+const NODE_LOOKUP: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub struct Inquiry {
@@ -93,7 +97,10 @@ impl Engine {
         );
         let sorted = match machine.dialect {
             Dialect::Gardener => {
-                evidence.at_hook |= hooked && gardener::is_drained(machine, &hearing.view);
+                match gardener::drain_left(machine, &hearing.view) {
+                    Some(left) => evidence.progress = left,
+                    None => evidence.at_hook |= hooked,
+                }
                 if evidence.at_hook {
                     gardener::sort_pods(&mut hearing.view.pods);
                 }
@@ -148,7 +155,7 @@ impl Engine {
 
     async fn reach_agent(&self, workload: &Arc<Workload>, node: &str) {
         if !workload.is_windows(node) {
-            tunnel::want(workload, node, &self.metrics);
+            tunnel::want(workload, node, self.recheck_spread() * 2, &self.metrics);
             workload.agents.reconnected(node).await;
         }
     }
@@ -187,7 +194,10 @@ fn is_at_hook(machine: &Machine, cluster_deleting: bool) -> bool {
         // With no hook, Cluster API passes the hook stage without a stop.
         (_, Stage::PastHook) => !machine.is_hooked(),
         // In these cases there is no drain to wait for.
-        (Dialect::Gardener, _) => cluster_deleting || (machine.drain.due && machine.node.is_none()),
+        (Dialect::Gardener, _) => {
+            let overdue = (machine.deleted_at).is_some_and(|at| Time::now() > at + NODE_LOOKUP);
+            cluster_deleting || (machine.node.is_none() && (machine.drain.due || overdue))
+        }
         _ => false,
     }
 }

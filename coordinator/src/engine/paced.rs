@@ -1,11 +1,13 @@
 //! A paced drain's reads and writes. A pod's turn is stored before the pod is evicted, so that a
 //! crash cannot forget a volume that is away.
 
+use std::sync::Arc;
+
 use super::{Engine, Next, Wake, depart::Case};
 use crate::{
     departure::{DepartureStatus, Stored},
     k8s,
-    machines::{Machine, writes},
+    machines::{Machine, Pace, writes},
     names,
     paced::{Handover, PacedDrain, Report, State},
     verdict::Verdict,
@@ -27,9 +29,12 @@ impl Engine {
         if machine.drain.due {
             verdict.clocks.paced_since.get_or_insert(now);
         }
-        let end = Handover::next(machine, evidence, &case.policy, &verdict.clocks);
+        let obstructed = machine.drain.due && machine.drain.other_hook.is_some();
+        drain.other_hook_since = obstructed.then(|| drain.other_hook_since.unwrap_or(now));
+        let clocks = (&verdict.clocks, drain.other_hook_since);
+        let end = Handover::next(machine, evidence, &case.policy, clocks);
         drain.handed_over = (drain.handed_over)
-            .or(case.cluster.pace.is_none().then_some(Handover::OptedOut))
+            .or((case.cluster.pace == Pace::Off).then_some(Handover::OptedOut))
             .or(end.filter(|(at, _)| now >= *at).map(|(_, why)| why));
         let mut report = Report::default();
         status.hooked = true;
@@ -61,21 +66,11 @@ impl Engine {
         }
         let Some(why) = handed_over else {
             self.explain(case, &record.status).await?;
-            return Ok(case.next(
-                report
-                    .review_at
-                    .into_iter()
-                    .chain(end.map(|(at, _)| at))
-                    .min(),
-            ));
+            report.review(end.map(|(at, _)| at));
+            return Ok(case.next(report.review_at));
         };
-        self.tell(
-            machine,
-            (why.is_mishap(), "Drain"),
-            "PacedDrainEnded",
-            &why.note(),
-        )
-        .await;
+        let (tone, note) = ((why.is_mishap(), "Drain"), why.note());
+        self.tell(machine, tone, "PacedDrainEnded", &note).await;
         writes::annotate(&self.api, machine, &[names::HOOK], None).await?;
         Ok(case.next(None))
     }
@@ -128,7 +123,8 @@ impl Engine {
         if !due.in_turn.is_empty() {
             let _lock = workload.turns.lock().await;
             let others = self.turns_beside(case.machine);
-            let free = case.cluster.pace.unwrap_or(1).saturating_sub(others.len());
+            let free = case.cluster.pace.turns().saturating_sub(others.len());
+            let mut refused = None;
             for pod in due.in_turn {
                 if drain.under_way().count() >= free {
                     report.culprits.extend(others);
@@ -140,8 +136,18 @@ impl Engine {
                         drain.set(pod, State::Leaving);
                         chosen.push(pod);
                     }
-                    Err(error) => report.culprits.push(refusal(&error)),
+                    Err(error) => {
+                        report.culprits.push(refusal(&error));
+                        refused.get_or_insert(pod);
+                    }
                 }
+            }
+            // Operators such as KubeVirt and Strimzi refuse an eviction and then move the pod
+            // themselves, but not for a dry run. Once the pod is terminating, it has a turn.
+            if let Some(pod) = refused.filter(|_| drain.under_way().count() < free)
+                && workload.evict(pod, false).await.is_ok()
+            {
+                drain.set(pod, State::Leaving);
             }
             if drain.under_way().count() > 0 {
                 status.paced_drain = Some(drain.clone());
@@ -165,13 +171,12 @@ impl Engine {
         Ok(())
     }
 
-    fn pacing_beside(&self, machine: &Machine) -> impl Iterator<Item = std::sync::Arc<Machine>> {
+    fn pacing_beside(&self, machine: &Machine) -> impl Iterator<Item = Arc<Machine>> {
         let all = self
             .machines
             .indexed(&Machine::cluster_index(&machine.cluster));
-        (all.into_iter()).filter(|it| {
-            it.deleted_at.is_some() && it.is_paced() && !it.paused && it.uid != machine.uid
-        })
+        (all.into_iter())
+            .filter(|it| it.deleted_at.is_some() && it.is_paced() && it.uid != machine.uid)
     }
 
     /// One line for each turn that another Machine of the Cluster has.
@@ -183,9 +188,18 @@ impl Engine {
             let steps = own
                 .flat_map(|it| &it.status.paced_drain)
                 .flat_map(PacedDrain::under_way);
-            let name = &other.key.name;
+            let (name, paused) = (
+                &other.key.name,
+                if other.paused {
+                    ", which is paused,"
+                } else {
+                    ""
+                },
+            );
             turns.extend(
-                steps.map(|step| format!("Pod {} of Machine {name} has the turn", step.name)),
+                steps.map(|step| {
+                    format!("Pod {} of Machine {name}{paused} has the turn", step.name)
+                }),
             );
         }
         turns

@@ -3,7 +3,7 @@
 use super::{Engine, Next};
 use crate::{
     cloud::Pinning,
-    machines::{Cluster, Machine, Mode, writes},
+    machines::{Cluster, Machine, Mode, Pace, writes},
     names::{MANAGER, PRE_DRAIN_HOOK},
 };
 
@@ -21,7 +21,12 @@ impl Engine {
         let mut hooks = Vec::new();
         if mode == Mode::Enforce {
             hooks.push(hook.as_str());
-            hooks.extend(cluster.pace.map(|_| PRE_DRAIN_HOOK));
+            let paced = match cluster.pace {
+                Pace::Off => false,
+                Pace::Pods(_) => true,
+                Pace::Invalid => machine.is_paced(),
+            };
+            hooks.extend(paced.then_some(PRE_DRAIN_HOOK));
         }
         // A hook from a MachineDeployment's template would be put back at once. It comes off when
         // the deletion starts.

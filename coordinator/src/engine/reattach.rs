@@ -33,7 +33,12 @@ impl Engine {
         before: Option<Reattachment>,
     ) -> Option<Reattachment> {
         let evidence = &case.inquiry.evidence;
-        if case.cluster.reattach == Reattach::NotAwaited || verdict.effect == Effect::Hold {
+        let awaited = match case.cluster.reattach {
+            Reattach::NotAwaited => false,
+            Reattach::Invalid => verdict.clocks.reattach_since.is_some(),
+            Reattach::Awaited | Reattach::AwaitedFor(_) => true,
+        };
+        if !awaited || verdict.effect == Effect::Hold {
             verdict.clocks.reattach_since = None;
             return None;
         }

@@ -28,7 +28,9 @@ pub fn traveller(
         (elsewhere().filter(|it| node.is_empty() || it.node == node)).max_by_key(|it| it.attached)
     };
     let waiting = (pending.iter())
-        .filter(|pod| pod.node != left && !pod.evicted && pod.claims.iter().any(|it| it == claim))
+        .filter(|pod| {
+            pod.node != left && !pod.evicted && pod.lasting_claims.iter().any(|it| it == claim)
+        })
         .find(|pod| !on(&pod.node).is_some_and(|it| it.attached));
     let awaited = waiting.map(|Pod { name, node, .. }| match on(node) {
         _ if node.is_empty() => format!("pod {name} has no Node yet; its Events say why"),
@@ -61,7 +63,7 @@ mod tests {
         let pod = |node: &str| {
             vec![Pod {
                 node: node.into(),
-                claims: vec!["db/data".into()],
+                lasting_claims: vec!["db/data".into()],
                 ..Pod::default()
             }]
         };

@@ -2,7 +2,7 @@
 //!
 //! MCM has no hook, and keeps its state as a phrase in `status.lastOperation.description`. An
 //! admission policy refuses the phrase that starts the VM's deletion while a Machine has Unmoor's
-//! annotation. So a held Machine still reads as draining, and [`is_drained`] works out the rest.
+//! annotation. So a held Machine still reads as draining, and [`drain_left`] works out the rest.
 
 #[cfg(test)]
 mod tests;
@@ -16,7 +16,7 @@ use crate::{
     capi::drain::DrainStatus,
     k8s::{Api, Fields, Key, Kind},
     machines::{Infrastructure, Machine, Stage, Surroundings},
-    verdict::Stay,
+    verdict::{Stay, some_of},
     workload::{
         View,
         objects::{Pod, Readiness},
@@ -112,22 +112,32 @@ fn drain_skips(pod: &Pod) -> bool {
     pod.daemon_set.is_some() || pod.mirror.is_some()
 }
 
-/// Whether MCM's drain has done all that it can, so that only the hook keeps the VM. Where that
-/// cannot be told, the answer is yes: only then does the doubt timeout run.
-pub fn is_drained(machine: &Machine, view: &View) -> bool {
+/// What MCM's drain has yet to do, or `None` if only the hook keeps the VM. Where that cannot be
+/// told, the drain counts as done: only then does the doubt timeout run.
+pub fn drain_left(machine: &Machine, view: &View) -> Option<String> {
     if !machine.drain.due {
-        return false;
+        return Some(machine.progress.into());
     }
-    let Some(node) = view.own_node().filter(|_| view.pods_known) else {
-        return true;
-    };
-    let remains = |pod: &Pod| {
+    let node = view.own_node().filter(|_| view.pods_known)?;
+    if !node.cordoned {
+        return Some(format!("{DRAINING}, and has yet to cordon it"));
+    }
+    let remains = |pod: &&Pod| {
         // One that tolerates the cordon can come back after every eviction.
         let late = machine.deleted_at.is_some_and(|at| pod.created > at) && !pod.has_volumes();
-        let abandoned = pod.evicted && node.readiness == Readiness::Unreachable;
+        // A forced drain gives no grace, and does not wait.
+        let abandoned =
+            pod.evicted && (pod.grace.is_zero() || node.readiness == Readiness::Unreachable);
         !(drain_skips(pod) || pod.finished || late || abandoned)
     };
-    node.cordoned && (machine.wait_excluded.is_some() || !view.pods.iter().any(remains))
+    let pods: Vec<String> = view
+        .pods
+        .iter()
+        .filter(remains)
+        .map(|pod| pod.name.clone())
+        .collect();
+    (machine.wait_excluded.is_none() && !pods.is_empty())
+        .then(|| format!("{DRAINING} of {}", some_of(&pods)))
 }
 
 /// Marks the pods that will not leave, once the drain is over.

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::*;
@@ -39,6 +41,7 @@ fn the_drain_is_over_when_the_node_is_cordoned_and_no_drainable_pod_is_left() {
     let pod = |change: fn(&mut Pod)| {
         let mut pod = Pod {
             claims: vec!["db/data".into()],
+            grace: Duration::from_secs(30),
             ..Pod::default()
         };
         change(&mut pod);
@@ -46,6 +49,7 @@ fn the_drain_is_over_when_the_node_is_cordoned_and_no_drainable_pod_is_left() {
     };
     let (ready, unreachable) = (Readiness::Ready, Readiness::Unreachable);
     let late_and_bare = |pod: &mut Pod| (pod.created, pod.claims) = (Time::now(), vec![]);
+    let forced = |pod: &mut Pod| (pod.evicted, pod.grace) = (true, Duration::ZERO);
     for (cordoned, readiness, pods, drained) in [
         (false, ready, vec![], false),
         (true, ready, vec![], true),
@@ -60,6 +64,7 @@ fn the_drain_is_over_when_the_node_is_cordoned_and_no_drainable_pod_is_left() {
         ),
         (true, ready, pod(|pod| pod.created = Time::now()), false),
         (true, ready, pod(late_and_bare), true),
+        (true, ready, pod(forced), true),
     ] {
         let view = View {
             tenant: Tenant::Own(Node {
@@ -71,7 +76,7 @@ fn the_drain_is_over_when_the_node_is_cordoned_and_no_drainable_pod_is_left() {
             pods_known: true,
             ..View::default()
         };
-        assert_eq!(is_drained(&machine, &view), drained, "{view:?}");
-        assert!(!is_drained(&deleting("Terminating", ""), &view));
+        assert_eq!(drain_left(&machine, &view).is_none(), drained, "{view:?}");
+        assert!(drain_left(&deleting("Terminating", ""), &view).is_some());
     }
 }

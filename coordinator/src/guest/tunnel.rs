@@ -47,16 +47,18 @@ pub(super) struct Tunnel {
 }
 
 /// Opens a tunnel to the node's agent or keeps it open, unless that agent has dialled in.
-pub fn want(workload: &Arc<Workload>, node: &str, metrics: &Arc<Metrics>) {
+/// `ahead` is how long it may be until the next call.
+pub fn want(workload: &Arc<Workload>, node: &str, ahead: Duration, metrics: &Arc<Metrics>) {
     let Some(destination) = workload.tunnel.clone() else {
         return;
     };
+    let wanted_at = Instant::now() + ahead;
     let mut tunnels = workload.agents.tunnels.locked();
     if let Some(tunnel) = tunnels.get_mut(node) {
-        tunnel.wanted_at = Instant::now();
+        tunnel.wanted_at = tunnel.wanted_at.max(wanted_at);
     } else if !workload.agents.is_connected(node) {
         let tunnel = Tunnel {
-            wanted_at: Instant::now(),
+            wanted_at,
             failure: None,
         };
         tunnels.insert(node.to_owned(), tunnel);

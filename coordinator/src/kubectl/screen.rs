@@ -217,11 +217,7 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// The first few names, and how many more there are.
 pub fn some_of(names: &[String]) -> String {
-    const SHOWN: usize = 5;
-    match names.split_at_checked(SHOWN) {
-        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
+    crate::first_few(names, 5)
 }
 
 #[cfg(test)]

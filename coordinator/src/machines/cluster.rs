@@ -42,6 +42,28 @@ pub enum Reattach {
     /// For as long as `--reattach-timeout` says.
     Awaited,
     AwaitedFor(Duration),
+    /// The annotation makes no sense. A wait that has begun goes on, and no other begins.
+    Invalid,
+}
+
+/// Whether drains are paced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pace {
+    #[default]
+    Off,
+    /// This many pods may be under way in the whole Cluster.
+    Pods(usize),
+    /// The annotation makes no sense. Hooks in place are honoured, one pod at a time.
+    Invalid,
+}
+
+impl Pace {
+    pub fn turns(self) -> usize {
+        match self {
+            Self::Pods(turns) => turns,
+            _ => 1,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,9 +82,8 @@ pub struct Cluster {
     /// It lets Unmoor taint the Node of a VM that is proven off.
     pub out_of_service: bool,
     pub reattach: Reattach,
-    /// How many pods a paced drain may have under way in the whole Cluster.
-    pub pace: Option<usize>,
-    /// One sentence for each annotation that makes no sense, and so is ignored.
+    pub pace: Pace,
+    /// One sentence for each annotation that makes no sense.
     pub mistakes: Vec<String>,
 }
 
@@ -81,16 +102,17 @@ impl Mirrored for Cluster {
             named => named.unwrap_or(gardener::KUBECONFIG_SECRET).to_owned(),
         };
         let mut mistakes = Vec::new();
-        let mut ignore = |name: &str, cause: &str| {
+        let mut object_to = |name: &str, cause: &str| {
             let value = printable(annotation(name).unwrap_or_default(), 80);
             mistakes.push(format!(
-                "The annotation {name} is {value:?}, and is ignored: {cause}."
+                "The annotation {name} is {value:?}, but {cause}. What it has set going is \
+                 honoured, and nothing new begins."
             ));
         };
         let reattach =
             annotation(names::REATTACH_ANNOTATION).map_or(Ok(Reattach::NotAwaited), reattach);
-        let pace = match annotation(names::PACE_ANNOTATION).map_or(Ok(None), pace) {
-            Ok(Some(_)) if is_shoot => Err("machine-controller-manager paces its own drain"),
+        let pace = match annotation(names::PACE_ANNOTATION).map_or(Ok(Pace::Off), pace) {
+            Ok(Pace::Pods(_)) if is_shoot => Err("machine-controller-manager paces its own drain"),
             pace => pace,
         };
         Self {
@@ -111,11 +133,11 @@ impl Mirrored for Cluster {
             deleting: object.metadata.deletion_timestamp.is_some(),
             control_plane: Reference::at(&object.data, "/spec/controlPlaneRef"),
             reattach: reattach
-                .inspect_err(|cause| ignore(names::REATTACH_ANNOTATION, cause))
-                .unwrap_or_default(),
+                .inspect_err(|cause| object_to(names::REATTACH_ANNOTATION, cause))
+                .unwrap_or(Reattach::Invalid),
             pace: pace
-                .inspect_err(|cause| ignore(names::PACE_ANNOTATION, cause))
-                .unwrap_or_default(),
+                .inspect_err(|cause| object_to(names::PACE_ANNOTATION, cause))
+                .unwrap_or(Pace::Invalid),
             mistakes,
         }
     }
@@ -135,10 +157,11 @@ fn reattach(value: &str) -> Result<Reattach, &'static str> {
     }
 }
 
-fn pace(value: &str) -> Result<Option<usize>, &'static str> {
+fn pace(value: &str) -> Result<Pace, &'static str> {
     match (switch(value), value.parse()) {
-        (Some(on), _) => Ok(on.then_some(1)),
-        (None, Ok(pods @ 1..)) => Ok(Some(pods)),
+        (Some(true), _) => Ok(Pace::Pods(1)),
+        (Some(false), _) => Ok(Pace::Off),
+        (None, Ok(pods @ 1..)) => Ok(Pace::Pods(pods)),
         _ => Err("it must be \"true\", \"false\" or a number of pods from 1 up"),
     }
 }
@@ -159,10 +182,10 @@ mod tests {
     fn an_annotation_is_either_understood_or_named_as_a_mistake() {
         let minute = Reattach::AwaitedFor(Duration::from_mins(1));
         for (value, reattach, pace) in [
-            (" True ", Some(Reattach::Awaited), Some(Some(1))),
-            ("false", Some(Reattach::NotAwaited), Some(None)),
+            (" True ", Some(Reattach::Awaited), Some(Pace::Pods(1))),
+            ("false", Some(Reattach::NotAwaited), Some(Pace::Off)),
             ("60s", Some(minute), None),
-            ("3", None, Some(Some(3))),
+            ("3", None, Some(Pace::Pods(3))),
             ("0", None, None),
             ("0s", None, None),
             ("-1", None, None),
@@ -170,10 +193,14 @@ mod tests {
             ("", None, None),
         ] {
             let cluster = annotated(Some("ns"), names::REATTACH_ANNOTATION, value);
-            assert_eq!(cluster.reattach, reattach.unwrap_or_default(), "{value}");
+            assert_eq!(
+                cluster.reattach,
+                reattach.unwrap_or(Reattach::Invalid),
+                "{value}"
+            );
             assert_eq!(cluster.mistakes.is_empty(), reattach.is_some(), "{value}");
             let cluster = annotated(Some("ns"), names::PACE_ANNOTATION, value);
-            assert_eq!(cluster.pace, pace.flatten(), "{value}");
+            assert_eq!(cluster.pace, pace.unwrap_or(Pace::Invalid), "{value}");
             assert_eq!(cluster.mistakes.is_empty(), pace.is_some(), "{value}");
         }
     }
@@ -185,6 +212,6 @@ mod tests {
         assert_eq!(secret(None), Key::new("c", "own"));
         assert_eq!(secret(Some("ns")), Key::new("ns", "c-kubeconfig"));
         let shoot = annotated(None, names::PACE_ANNOTATION, "true");
-        assert_eq!((shoot.pace, shoot.mistakes.len()), (None, 1));
+        assert_eq!((shoot.pace, shoot.mistakes.len()), (Pace::Invalid, 1));
     }
 }

@@ -8,7 +8,7 @@ mod dialect;
 mod machine;
 pub mod writes;
 
-pub use cluster::{Cluster, Mode, Reattach};
+pub use cluster::{Cluster, Mode, Pace, Reattach};
 pub use condition::Condition;
 pub use dialect::{Dialect, MachineApi};
 pub use machine::{Identity, Machine, Stage};

@@ -28,7 +28,7 @@ impl Handover {
         machine: &Machine,
         evidence: &Evidence,
         policy: &Policy,
-        clocks: &Clocks,
+        (clocks, other_hook_since): (&Clocks, Option<Time>),
     ) -> Option<(Time, Self)> {
         let (drain, since) = (&machine.drain, clocks.paced_since);
         let at_once = |applies: bool| applies.then(Time::default);
@@ -46,10 +46,7 @@ impl Handover {
                 Self::TimedOut,
             ),
             // Its owner may be waiting to be last.
-            (
-                since.filter(|_| drain.other_hook.is_some()).map(doubted),
-                Self::OtherHook,
-            ),
+            (other_hook_since.map(doubted), Self::OtherHook),
             (
                 clocks
                     .silent_since

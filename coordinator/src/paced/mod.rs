@@ -6,6 +6,7 @@
 //! ```
 
 mod handover;
+mod report;
 #[cfg(test)]
 mod tests;
 
@@ -15,12 +16,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use handover::Handover;
+pub use report::Report;
 
 use crate::{
     time::Time,
     verdict::{
-        Clocks, Evidence, Policy, Reason, Reattachment, Traveller, Volume, Wait, bullets_of,
-        paragraph, verdict,
+        Clocks, Evidence, Policy, Reason, Reattachment, Traveller, Volume, Wait, paragraph, verdict,
     },
     workload::objects::{Pod, Treatment},
 };
@@ -30,6 +31,9 @@ use crate::{
 pub struct PacedDrain {
     /// The pods with volumes that were on the Node once it was cordoned.
     pub pods: Vec<Step>,
+    /// Another pre-drain hook has been there since then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_hook_since: Option<Time>,
     /// Why the rest of the drain is Cluster API's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handed_over: Option<Handover>,
@@ -46,8 +50,10 @@ pub struct Step {
     pub order: i64,
     /// Its claims and inline volumes' handles, but for those that it left to another pod here.
     pub volumes: Vec<String>,
-    /// A StatefulSet will make it again, though perhaps only once another replica is ready.
-    pub returns: bool,
+    /// The claims that its StatefulSet will ask for again, though perhaps only once another
+    /// replica is ready.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub returns_for: Vec<String>,
     pub clocks: Clocks,
 }
 
@@ -58,48 +64,6 @@ pub enum State {
     Leaving,
     Arriving,
     Done,
-}
-
-/// What one pass has to say.
-#[derive(Debug, Default)]
-pub struct Report {
-    /// What the drain is waiting for.
-    pub culprits: Vec<String>,
-    /// For the timeline.
-    pub notes: Vec<String>,
-    /// The reason and the note for each wait that was given up.
-    pub warnings: Vec<(String, String)>,
-    pub review_at: Option<Time>,
-}
-
-impl Report {
-    fn review(&mut self, at: Option<Time>) {
-        self.review_at = self.review_at.into_iter().chain(at).min();
-    }
-
-    fn waits(&mut self, pod: &str, message: &str) {
-        let mut reasons: Vec<&str> = bullets_of(message).collect();
-        if reasons.is_empty() {
-            reasons.extend(message.lines().next());
-        }
-        (self.culprits).extend(
-            reasons
-                .iter()
-                .map(|why| format!("Pod {pod} has left. {why}")),
-        );
-    }
-
-    fn gives_up(&mut self, pod: &str, reason: String, message: &str) {
-        let note = format!("The paced drain goes on without pod {pod}: {reason}.");
-        (self.warnings).push((
-            reason,
-            format!(
-                "{note} {}",
-                bullets_of(message).collect::<Vec<_>>().join(" ")
-            ),
-        ));
-        self.notes.push(note);
-    }
 }
 
 /// The pods to evict now.
@@ -113,6 +77,24 @@ pub struct Due<'a> {
 impl Step {
     pub fn has(&self, volume: &Volume) -> bool {
         self.volumes.contains(&volume.id.claim) || self.volumes.contains(&volume.id.handle)
+    }
+
+    /// A pod that never stops may stall its own Machine, but not every drain in the Cluster.
+    fn terminate(&mut self, patience: Duration, now: Time, report: &mut Report) {
+        self.clocks.resume(now);
+        let (name, ends) = (
+            &self.name,
+            *self.clocks.paced_since.get_or_insert(now) + patience,
+        );
+        if now < ends {
+            self.state = State::Leaving;
+            report.culprits.push(format!("Pod {name} is terminating"));
+            report.review(Some(ends));
+        } else {
+            self.state = State::Done;
+            let advice = "* It is still terminating; check its finalizers, and kubelet's log";
+            report.gives_up(name, "PodStuck".into(), advice);
+        }
     }
 
     fn pod<'a>(&self, pods: &'a [Pod]) -> Option<&'a Pod> {
@@ -137,7 +119,9 @@ impl PacedDrain {
                     uid: pod.uid.clone(),
                     order,
                     volumes: pod.volumes().cloned().collect(),
-                    returns: pod.in_stateful_set,
+                    returns_for: (pod.lasting_claims.iter().filter(|_| pod.in_stateful_set))
+                        .cloned()
+                        .collect(),
                     ..Step::default()
                 });
             }
@@ -163,11 +147,8 @@ impl PacedDrain {
             match (step.state, step.pod(pods)) {
                 (State::Arriving | State::Done, _) => continue,
                 (_, Some(pod)) if !pod.evicted => continue,
-                (_, Some(_)) => {
-                    step.state = State::Leaving;
-                    report
-                        .culprits
-                        .push(format!("Pod {} is terminating", step.name));
+                (_, Some(pod)) => {
+                    step.terminate(pod.grace + policy.doubt_timeout, now, report);
                     continue;
                 }
                 (_, None) => step.state = State::Leaving,
@@ -227,7 +208,10 @@ impl PacedDrain {
             step.clocks.resume(now);
             let expected = || format!("its StatefulSet has not made pod {} again yet", step.name);
             let expect = |it: &Traveller| Traveller {
-                awaited: it.awaited.clone().or_else(|| step.returns.then(expected)),
+                awaited: it
+                    .awaited
+                    .clone()
+                    .or_else(|| step.returns_for.contains(&it.claim).then(expected)),
                 ..it.clone()
             };
             let own: Result<Vec<_>, _> = travellers.map(|all| {
@@ -265,6 +249,8 @@ impl PacedDrain {
             _ if self.pods.iter().any(|step| step.uid == pod.uid) => None,
             Treatment::Skip => None,
             Treatment::WaitCompleted => Some(0),
+            // It came too late for the list, and must not go without a turn.
+            Treatment::Evict(_) if pod.has_volumes() => None,
             Treatment::Evict(order) => Some(order),
         };
         let first = pods

@@ -6,6 +6,7 @@ fn pod(name: &str, claims: &[&str], treatment: Treatment) -> Pod {
         name: name.into(),
         uid: name.into(),
         claims: claims.iter().map(|&claim| claim.into()).collect(),
+        lasting_claims: claims.iter().map(|&claim| claim.into()).collect(),
         treatment,
         ..Pod::default()
     }
@@ -85,9 +86,15 @@ fn a_shared_volume_is_left_to_the_last_pod_that_uses_it() {
 
 #[test]
 fn a_stateful_sets_volume_is_awaited_before_its_pod_is_made_again() {
-    for (in_stateful_set, expected) in [(true, State::Arriving), (false, State::Done)] {
+    let lasting = || vec!["data".to_owned()];
+    for (in_stateful_set, lasting_claims, expected) in [
+        (true, lasting(), State::Arriving),
+        (false, lasting(), State::Done),
+        (true, vec![], State::Done),
+    ] {
         let mut drain = drain_of(&[Pod {
             in_stateful_set,
+            lasting_claims,
             ..pod("db", &["data"], Treatment::Evict(0))
         }]);
         after_leaving(&mut drain, &[], Finding::Clear, true);
@@ -129,4 +136,6 @@ fn a_pod_that_keeps_coming_back_cannot_prolong_the_drain() {
     after_leaving(&mut drain, &[], Finding::Clear, true);
     drain.enrol(&[pod("b", &["data"], Treatment::Evict(0))]);
     assert_eq!(drain.pods.len(), 1);
+    let late = [pod("b", &["data"], Treatment::Evict(-1))];
+    assert!(drain.due(&late, &mut Report::default()).at_once.is_empty());
 }

@@ -248,7 +248,7 @@ pub struct Clocks {
     /// The wait for detaching ended, and that for reattachment began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reattach_since: Option<Time>,
-    /// Cluster API began to wait for the paced drain.
+    /// Cluster API began to wait for the paced drain or, for one of its pods, that began to stop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paced_since: Option<Time>,
 }

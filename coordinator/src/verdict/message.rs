@@ -214,10 +214,6 @@ fn why_it_stays(why: Stay) -> &'static str {
     }
 }
 
-fn some_of(pods: &[String]) -> String {
-    let shown = pods[..pods.len().min(MAX_PODS)].join(", ");
-    match pods.len().saturating_sub(MAX_PODS) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+pub fn some_of(pods: &[String]) -> String {
+    crate::first_few(pods, MAX_PODS)
 }

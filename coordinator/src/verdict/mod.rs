@@ -19,7 +19,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use facts::*;
-pub use message::{bullets_of, next_step, paragraph};
+pub use message::{bullets_of, next_step, paragraph, some_of};
 pub use reattach::{Reattachment, Traveller, Wait};
 
 use crate::time::Time;

@@ -1,6 +1,6 @@
 //! A workload cluster's pods, as far as Unmoor cares.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{ResourceExt, api::DynamicObject};
@@ -77,9 +77,13 @@ pub struct Pod {
     pub daemon_set: Option<String>,
     pub in_stateful_set: bool,
     pub evicted: bool,
+    /// How long it was given to stop, once evicted.
+    pub grace: Duration,
     pub finished: bool,
     /// `NAMESPACE/NAME` of each claim, those of generic ephemeral volumes included.
     pub claims: Vec<String>,
+    /// The claims that outlive it.
+    pub lasting_claims: Vec<String>,
     /// Driver and handle of each disk that its spec names directly.
     pub inline_volumes: Vec<(String, String)>,
     /// Worked out only for a paced drain, and at the hook stage.
@@ -109,6 +113,12 @@ impl Pod {
             mirror: (object.annotations().get("kubernetes.io/config.mirror")).cloned(),
             daemon_set: controller(object, "DaemonSet").map(|owner| owner.name.clone()),
             evicted: object.metadata.deletion_timestamp.is_some(),
+            grace: Duration::from_secs(
+                (object.metadata.deletion_grace_period_seconds).map_or(0, i64::unsigned_abs),
+            ),
+            lasting_claims: (volumes.iter().filter(|it| it.get("ephemeral").is_none()))
+                .filter_map(claim)
+                .collect(),
             finished: matches!(object.data.text("/status/phase"), "Succeeded" | "Failed"),
             claims: volumes.iter().filter_map(claim).collect(),
             inline_volumes: volumes.iter().filter_map(sources::disk).collect(),

@@ -123,6 +123,9 @@ impl Relay {
         }
 
         let mut body = body.collect().await?.to_bytes();
+        if status.is_client_error() && method != Method::GET {
+            self.faults.note_refusal(format!("{method} {}", head.uri));
+        }
         // A TokenReview is a POST that stores nothing.
         if status.is_success() && method != Method::GET && !path.ends_with("/tokenreviews") {
             self.faults.applied(format!("{method} {path}"));

@@ -1,6 +1,10 @@
 //! Which faults are switched on, and how many of each have struck.
 
-use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+    time::Duration,
+};
 
 use crate::host::lock;
 
@@ -52,7 +56,9 @@ struct State {
     rates: BTreeMap<Fault, f64>,
     struck: BTreeMap<Fault, usize>,
     writes_until_crash: Option<usize>,
+    counted: Box<dyn Fn(&str) -> bool + Send>,
     crashed_on: Option<String>,
+    refused: BTreeSet<String>,
 }
 
 impl Injector {
@@ -62,7 +68,9 @@ impl Injector {
             rates: BTreeMap::new(),
             struck: BTreeMap::new(),
             writes_until_crash: None,
+            counted: Box::new(|_| true),
             crashed_on: None,
+            refused: BTreeSet::new(),
         }))
     }
 
@@ -80,12 +88,27 @@ impl Injector {
 
     /// Cuts the coordinator off for good after the `n`th write from now, counting from 1.
     pub fn crash_after_write(&self, n: usize) {
-        lock(&self.0).writes_until_crash = Some(n);
+        self.crash_after(n, |_| true);
+    }
+
+    /// The same, counting only some writes by their method and path.
+    pub fn crash_after(&self, n: usize, counted: impl Fn(&str) -> bool + Send + 'static) {
+        let mut state = lock(&self.0);
+        (state.writes_until_crash, state.counted) = (Some(n), Box::new(counted));
     }
 
     /// The method and path of the write after which the coordinator was cut off, if it is.
     pub fn crashed_on(&self) -> Option<String> {
         lock(&self.0).crashed_on.clone()
+    }
+
+    /// The method and URI of each write that the server itself has refused.
+    pub fn refused(&self) -> BTreeSet<String> {
+        lock(&self.0).refused.clone()
+    }
+
+    pub(super) fn note_refusal(&self, write: String) {
+        lock(&self.0).refused.insert(write);
     }
 
     /// How often a fault has struck.
@@ -117,6 +140,9 @@ impl Injector {
     /// Notes a write that the server has applied.
     pub(super) fn applied(&self, write: String) {
         let mut state = lock(&self.0);
+        if !(state.counted)(&write) {
+            return;
+        }
         match state.writes_until_crash.take() {
             Some(..=1) => {
                 state.crashed_on = Some(write);

@@ -19,13 +19,24 @@ use crate::stories::{Ending, Story};
 const LANES: usize = 3;
 /// No step of a deletion takes nearly this many.
 const MOST_WRITES: usize = 40;
+const KINDS: [&str; 5] = [
+    "POST departures",
+    "PUT departures",
+    "PATCH machines/status",
+    "PATCH machines",
+    "POST events",
+];
 
 /// Plays the story while a second thread restarts the coordinator. Returns the fatal writes.
-fn play_with_crashes(story: Story<'_>, proxied: &Proxied, n: usize) -> Result<Vec<String>> {
+fn play_with_crashes(
+    story: Story<'_>,
+    proxied: &Proxied,
+    arm: impl Fn() + Send,
+) -> Result<Vec<String>> {
     let faults = &proxied.faults;
     thread::scope(|scope| {
         let player = scope.spawn(|| {
-            let outcome = story.play(|| faults.crash_after_write(n));
+            let outcome = story.play(arm);
             faults.stop();
             outcome
         });
@@ -40,23 +51,28 @@ fn play_with_crashes(story: Story<'_>, proxied: &Proxied, n: usize) -> Result<Ve
             }
         }
         let outcome = player.join().expect("the story panicked");
-        outcome.with_context(|| format!("with crashes after write {n}: {fatal:?}"))?;
+        outcome.with_context(|| format!("with crashes after {fatal:?}"))?;
         Ok(fatal)
     })
 }
 
-/// Goes on until N is past the last write, so each lane ends with a clean run.
-fn run_lane(lane: usize, ending: Ending, doubt_timeout: &str) -> Result<Vec<String>> {
-    let world = World::new(&format!("crashes-{ending:?}-{lane}").to_lowercase())?;
+fn start(name: &str, doubt_timeout: &str) -> Result<(World, Proxied)> {
+    let world = World::new(&format!("crashes-{name}").to_lowercase())?;
     let flags = [
         ("--doubt-timeout", doubt_timeout),
         ("--reconnect-grace", "1h"),
     ];
     let proxied = Proxied::start(&world, 0, &flags)?;
+    Ok((world, proxied))
+}
+
+/// Goes on until N is past the last write, so each lane ends with a clean run.
+fn run_lane(lane: usize, ending: Ending, doubt_timeout: &str) -> Result<Vec<String>> {
+    let (world, proxied) = start(&format!("{ending:?}-{lane}"), doubt_timeout)?;
     let mut fatal = Vec::new();
     for n in (lane..=MOST_WRITES).step_by(LANES) {
         let story = Story::begin(&world, &format!("n{n}"), ending)?;
-        let crashes = play_with_crashes(story, &proxied, n)?;
+        let crashes = play_with_crashes(story, &proxied, || proxied.faults.crash_after_write(n))?;
         println!("{ending:?}, N = {n}: {crashes:?}");
         if crashes.is_empty() {
             assert_eq!(proxied.faults.struck(Fault::Crash), fatal.len());
@@ -84,14 +100,20 @@ fn crash_after_every_write(ending: Ending, doubt_timeout: &str) -> Result<()> {
             .collect::<Result<Vec<_>>>()
     })?;
     let kinds: BTreeSet<_> = lanes.iter().flatten().map(|write| kind_of(write)).collect();
-    for kind in [
-        "POST departures",
-        "PUT departures",
-        "PATCH machines/status",
-        "PATCH machines",
-        "POST events",
-    ] {
-        assert!(kinds.contains(kind), "no crash after {kind}: {kinds:?}");
+    // Counting can miss a kind, since the same N falls on another write in each run.
+    for (index, kind) in KINDS
+        .into_iter()
+        .enumerate()
+        .filter(|(_, kind)| !kinds.contains(*kind))
+    {
+        let (world, proxied) = start(&format!("{ending:?}-kind-{index}"), doubt_timeout)?;
+        let arm = || {
+            proxied;
+                .faults
+                .crash_after(1, move |write| kind_of(write) == kind)
+        };
+        let fatal = play_with_crashes(Story::begin(&world, "aimed", ending)?, &proxied, arm)?;
+        assert!(!fatal.is_empty(), "no crash after {kind}");
     }
     Ok(())
 }

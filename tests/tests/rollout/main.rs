@@ -9,4 +9,5 @@ mod reattach;
 mod replacement;
 mod stateful_set;
 mod support;
+mod turns;
 mod v1beta1;

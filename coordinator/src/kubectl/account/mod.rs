@@ -15,8 +15,9 @@ use super::{
     screen::{DIM, GREEN, PLAIN, RED, YELLOW, some_of},
 };
 use crate::{
-    departure::{self, Stored},
+    departure::Stored,
     machines::Stage,
+    names::PRE_DRAIN_HOOK,
     query::wire,
     time::Time,
     verdict::{Finding, Reason, bullets_of},
@@ -220,14 +221,21 @@ impl Account {
         self.held_seconds = (self.held_since.zip(until)).map(|(from, to)| to.since(from).as_secs());
         if self.hooked {
             self.next_steps = self.steps(&record);
-            self.waiting_for = (status.hold().map(|(reason, _)| reason)).filter(|_| {
-                status.phase == departure::Phase::Draining || status.awaiting_reattach().is_some()
-            });
+            self.waiting_for = status.waiting_for();
         }
     }
 
     fn steps(&self, record: &Stored) -> Vec<String> {
         let (status, node) = (&record.status, &record.spec.node);
+        if status.pacing().is_some() {
+            return vec![
+                "Deal with what the paced drain is waiting for".into(),
+                format!(
+                    "Or have Cluster API drain the rest at once, with the VM still protected: \
+                     remove the Machine's annotation {PRE_DRAIN_HOOK}"
+                ),
+            ];
+        }
         let drain = (!status.undrained_pods.is_empty()).then(|| {
             format!(
                 "Still to be drained: {}. In the workload cluster, run: \
