@@ -2,29 +2,28 @@
 
 use std::str::FromStr;
 
-use globset::{Glob, GlobMatcher};
+use glob::{Pattern, PatternError};
 
 /// Comma-separated globs. The last one that matches decides, and a leading `!` negates.
 #[derive(Clone, Debug, Default)]
-pub struct Patterns(Vec<(GlobMatcher, bool)>);
+pub struct Patterns(Vec<(Pattern, bool)>);
 
 impl Patterns {
     /// What the list says about `name`, if it mentions it at all.
     pub fn decide(&self, name: &str) -> Option<bool> {
-        let last = self.0.iter().rfind(|(glob, _)| glob.is_match(name));
+        let last = self.0.iter().rfind(|(glob, _)| glob.matches(name));
         last.map(|(_, included)| *included)
     }
 }
 
 impl FromStr for Patterns {
-    type Err = globset::Error;
+    type Err = PatternError;
 
     fn from_str(list: &str) -> Result<Self, Self::Err> {
         let entries = list.split(',').map(str::trim).filter(|e| !e.is_empty());
         let patterns = entries.map(|entry| {
             let negated = entry.strip_prefix('!');
-            let glob = Glob::new(negated.unwrap_or(entry))?;
-            Ok((glob.compile_matcher(), negated.is_none()))
+            Ok((Pattern::new(negated.unwrap_or(entry))?, negated.is_none()))
         });
         patterns.collect::<Result<_, _>>().map(Self)
     }

@@ -36,6 +36,9 @@ impl fmt::Display for Number {
 
 /// Spells bytes that are not UTF-8 as `\xNN`.
 pub fn escape(bytes: &[u8]) -> String {
+    if let Ok(valid) = str::from_utf8(bytes) {
+        return valid.to_owned();
+    }
     let mut out = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         out.push_str(chunk.valid());
@@ -52,6 +55,9 @@ pub fn text(name: impl AsRef<OsStr>) -> String {
 
 /// Undoes the `\040` escapes of procfs tables.
 pub fn unescape(mut field: &[u8]) -> PathBuf {
+    if !field.contains(&b'\\') {
+        return OsStr::from_bytes(field).into();
+    }
     let mut out = Vec::with_capacity(field.len());
     loop {
         let (byte, rest) = match field {

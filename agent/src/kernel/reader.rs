@@ -153,6 +153,14 @@ pub fn page(path: &Path) -> io::Result<Vec<u8>> {
     Ok(buffer[..length].to_vec())
 }
 
+/// A short file of procfs, which tells no size.
+pub fn whole(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    // A plain `File` would first ask for its size and position.
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 pub fn line(path: &Path) -> io::Result<String> {
     Ok(super::escape(page(path)?.trim_ascii()))
 }

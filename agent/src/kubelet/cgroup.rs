@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use procfs::process::Process;
+use crate::kernel::reader::whole;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Container {
@@ -13,10 +13,11 @@ pub struct Container {
 impl Container {
     /// Empty for a process outside any pod, or one that has gone.
     pub fn of(process: &Path) -> Self {
-        let groups = Process::new_with_root(process.to_owned()).and_then(|p| p.cgroups());
-        let groups = groups.map(|groups| groups.0).unwrap_or_default();
-        let found = groups.iter().find_map(|group| Self::parse(&group.pathname));
-        found.unwrap_or_default()
+        let table = whole(&process.join("cgroup")).unwrap_or_default();
+        let table = String::from_utf8_lossy(&table);
+        let lines = table.lines().filter(|line| line.contains("pod"));
+        let mut paths = lines.filter_map(|line| line.splitn(3, ':').nth(2));
+        paths.find_map(Self::parse).unwrap_or_default()
     }
 
     /// Reads the naming of both the cgroupfs and the systemd driver. The path may be relative to

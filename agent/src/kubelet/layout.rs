@@ -51,10 +51,16 @@ impl Site {
         if !path.iter().any(|step| step == "pods" || step == "plugins") {
             return None;
         }
-        let steps: Vec<_> = path.iter().map(text).collect();
-        let steps: Vec<_> = steps.iter().map(String::as_str).collect();
+        let spelled = text(path);
+        let steps = Path::new(&spelled).iter();
+        let steps: Vec<_> = steps
+            .map(|step| step.to_str().unwrap_or_default())
+            .collect();
         (0..steps.len()).find_map(|start| {
-            let prefix = |length| path.iter().take(start + length).collect();
+            let prefix = |length| {
+                let beyond = steps.len().saturating_sub(start + length);
+                path.ancestors().nth(beyond).unwrap_or(path).to_owned()
+            };
             Self::starting(&steps[start..], &prefix)
         })
     }

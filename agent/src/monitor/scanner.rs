@@ -54,6 +54,7 @@ impl Scanner {
     /// Scans until two in a row agree, and tells whether they did. With `fresh`, both scans are
     /// new.
     pub fn settle(&mut self, fresh: bool, depth: Depth) -> (Snapshot, bool) {
+        self.walker.begin_round();
         let previous = self.previous.take().filter(|_| !fresh);
         let mut earlier = previous.unwrap_or_else(|| self.scan(true, depth));
         let mut scans = 1;

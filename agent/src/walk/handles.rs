@@ -84,10 +84,12 @@ impl Search<'_> {
     pub fn memory_maps(&mut self, pid: u32, task: &Path) {
         let mut files: Vec<Mapping> = Vec::new();
         self.reader.present(&task.join("maps"), |path| {
-            for line in BufReader::new(File::open(path)?).split(b'\n') {
-                let mapping = Mapping::parse(&line?);
+            let (mut table, mut line) = (BufReader::new(File::open(path)?), Vec::new());
+            while table.read_until(b'\n', &mut line)? > 0 {
+                let mapping = Mapping::parse(line.strip_suffix(b"\n").unwrap_or(&line));
+                line.clear();
                 let is_new = |new: &Mapping| {
-                    let is_node = new.path.starts_with("/dev");
+                    let is_node = new.path.as_os_str().as_bytes().starts_with(b"/dev/");
                     !files
                         .iter()
                         .any(|m| m.number == new.number && (!is_node || m.path == new.path))

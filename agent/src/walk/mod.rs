@@ -58,6 +58,8 @@ pub struct Findings {
 pub struct Walker {
     roots: Roots,
     last: Option<(Demand, Findings, Instant)>,
+    /// Whether `last` was found or checked since [`Self::begin_round`].
+    is_current: bool,
     stuck: Vec<(JoinHandle<()>, String)>,
 }
 
@@ -66,13 +68,20 @@ impl Walker {
         Self {
             roots,
             last: None,
+            is_current: false,
             stuck: Vec::new(),
         }
+    }
+
+    /// The scans of one round, which make one snapshot, share findings that only name culprits.
+    pub fn begin_round(&mut self) {
+        self.is_current = false;
     }
 
     /// With `fresh`, no state will rest on an earlier walk.
     pub fn find(&mut self, demand: Demand, fresh: bool) -> Findings {
         let last = self.last.take();
+        let is_named = std::mem::replace(&mut self.is_current, true) && !demand.decisive;
         if demand.numbers.is_empty() {
             return Findings::default();
         }
@@ -82,7 +91,7 @@ impl Walker {
                 && !(fresh && demand.decisive)
                 && at.elapsed() < max_age
                 && findings.problems.is_empty()
-                && self.still_hold(&demand, findings)
+                && (is_named || self.still_hold(&demand, findings))
         });
         let last = reusable.unwrap_or_else(|| {
             let findings = self.walk(&demand, None);

@@ -2,6 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -28,6 +30,8 @@ pub struct Search<'a> {
     /// The filesystem that namespace descriptors are on.
     pub nsfs: Option<Number>,
     handles: HashSet<(u32, Number, HoldKind)>,
+    /// The process that was last named. Most hold something in several ways.
+    named: Option<Holder>,
 }
 
 pub fn run(reader: Reader, demand: &Demand, only: Option<&BTreeSet<u32>>) -> Findings {
@@ -41,6 +45,7 @@ pub fn run(reader: Reader, demand: &Demand, only: Option<&BTreeSet<u32>>) -> Fin
         subvolumes: HashMap::new(),
         nsfs: None,
         handles: HashSet::new(),
+        named: None,
     };
     let proc = search.reader.roots.proc.clone();
     search.find_nsfs();
@@ -76,7 +81,7 @@ impl Search<'_> {
         let problems = self.reader.problems.len();
         let mut namespaces = Vec::new();
         // The leader may have exited, and any thread may have a namespace of its own.
-        for tid in pids(&mut self.reader, &directory.join("task")) {
+        for tid in self.threads(pid, &directory) {
             let task = if tid == pid {
                 directory.clone()
             } else {
@@ -101,24 +106,43 @@ impl Search<'_> {
         }
     }
 
-    pub fn holder(&self, kind: HoldKind, pid: u32, path: &Path) -> Holder {
-        let directory = self.reader.roots.process(pid);
-        let container = Container::of(&directory);
+    fn threads(&mut self, pid: u32, directory: &Path) -> Vec<u32> {
+        let tasks = directory.join("task");
+        // It has two links, and one for each thread. A leader that has exited still counts.
+        match self
+            .reader
+            .optional(&tasks, |path| fs::symlink_metadata(path))
+        {
+            Some(status) if status.nlink() == 3 => vec![pid],
+            _ => pids(&mut self.reader, &tasks),
+        }
+    }
+
+    pub fn holder(&mut self, kind: HoldKind, pid: u32, path: &Path) -> Holder {
+        self.named.take_if(|named| named.pid != pid);
+        let named = self.named.get_or_insert_with(|| {
+            let directory = self.reader.roots.process(pid);
+            let container = Container::of(&directory);
+            Holder {
+                pid,
+                process: self.reader.attribute(&directory, "comm"),
+                container_id: container.id,
+                pod_uid: container.pod_uid,
+                ..Holder::default()
+            }
+        });
         Holder {
             kind: kind.into(),
-            pid,
-            process: self.reader.attribute(&directory, "comm"),
-            container_id: container.id,
-            pod_uid: container.pod_uid,
             path: text(path),
-            ..Holder::default()
+            ..named.clone()
         }
     }
 
     /// Notes a process's first hold of each kind on each filesystem or device.
     pub fn note(&mut self, number: Number, kind: HoldKind, pid: u32, path: impl Fn() -> PathBuf) {
         if self.handles.insert((pid, number, kind)) {
-            self.sight(number, self.holder(kind, pid, &path()), None);
+            let holder = self.holder(kind, pid, &path());
+            self.sight(number, holder, None);
         }
     }
 

@@ -38,7 +38,7 @@ const LOAD: Load = Load {
     mounts: 1000,
     containers: 300,
 };
-const ROUNDS: usize = 21;
+const ROUNDS: usize = 15;
 /// An agent that has used no processor for this long has finished its scan.
 const STILL: Duration = Duration::from_millis(50);
 

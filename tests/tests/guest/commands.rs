@@ -97,7 +97,7 @@ fn bad_flags_and_files_give_one_line_that_names_the_cause() -> Result<()> {
         ),
         (
             "inspect --host-devices 'sd['".into(),
-            "unclosed character class",
+            "invalid range pattern",
         ),
         ("wait --timeout soon".into(), "--timeout"),
     ] {
