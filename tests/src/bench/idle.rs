@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     Scale,
-    gauge::{QUIET, cpu, millicores, resident_kib},
+    gauge::{QUIET, cpu, millicores, peak_kib, resident_kib},
     report::Report,
     site::Site,
     storage::{Load, Loaded},
@@ -59,6 +59,7 @@ pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
         figures.put("agent_idle_millicores", millicores(used, QUIET));
         figures.put("agent_rss_vs_node_exporter", ours / theirs);
         figures.put("agent_rss_mib", ours / 1024.0);
+        figures.put("agent_peak_mib", peak_kib(agent)? / 1024.0);
         figures.put("node_exporter_rss_mib", theirs / 1024.0);
     }
     Ok(())
