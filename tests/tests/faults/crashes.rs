@@ -107,11 +107,8 @@ fn crash_after_every_write(ending: Ending, doubt_timeout: &str) -> Result<()> {
         .filter(|(_, kind)| !kinds.contains(*kind))
     {
         let (world, proxied) = start(&format!("{ending:?}-kind-{index}"), doubt_timeout)?;
-        let arm = || {
-            proxied;
-                .faults
-                .crash_after(1, move |write| kind_of(write) == kind)
-        };
+        let faults = &proxied.faults;
+        let arm = || faults.crash_after(1, move |write| kind_of(write) == kind);
         let fatal = play_with_crashes(Story::begin(&world, "aimed", ending)?, &proxied, arm)?;
         assert!(!fatal.is_empty(), "no crash after {kind}");
     }

@@ -271,111 +271,76 @@ fn the_release_fits_the_machine_api_that_is_served() -> Result<()> {
     Ok(())
 }
 
+fn assert_refused(chart: &str, values: &Value, cause: &str) {
+    let error = Objects::render(chart, values).expect_err(&values.to_string());
+    let error = error.to_string();
+    let complaint = error.rsplit_once("from [").map_or("", |(before, _)| before);
+    assert!(complaint.contains(cause), "{values}: {error}");
+}
+
 #[test]
-fn bad_values_are_refused_by_name() {
+fn the_coordinators_bad_values_are_refused_by_name() {
     let issuer = json!({ "certManager": { "issuerRef": { "name": "ca" } } });
     let url = "https://unmoor.example";
-    for (chart, values, cause) in [
+    for (values, cause) in [
+        (json!({ "clusterNamespace": ["a"] }), "clusterNamespace"),
+        (json!({ "clusterNamespaces": "a" }), "clusterNamespaces"),
         (
-            COORDINATOR,
-            json!({ "clusterNamespace": ["a"] }),
-            "clusterNamespace",
-        ),
-        (
-            COORDINATOR,
-            json!({ "clusterNamespaces": "a" }),
-            "clusterNamespaces",
-        ),
-        (
-            COORDINATOR,
             json!({ "clusterNamespaces": ["a", "a"] }),
             "clusterNamespaces",
         ),
-        (COORDINATOR, json!({ "doubtTimeout": 120 }), "doubtTimeout"),
-        (COORDINATOR, json!({ "machineAPI": "mcm" }), "machineAPI"),
+        (json!({ "doubtTimeout": 120 }), "doubtTimeout"),
+        (json!({ "machineAPI": "mcm" }), "machineAPI"),
         (
-            COORDINATOR,
             json!({ "machineAPI": "gardener", "watchFilter": "a" }),
             "watchFilter",
         ),
+        (json!({ "gardener.hookPrefix": "a" }), "hookPrefix"),
+        (json!({ "holdTimeout": "0s" }), "holdTimeout"),
+        (json!({ "doubtTimeout": "0s" }), "doubtTimeout"),
+        (json!({ "agent.privilege": false }), "privilege"),
+        (json!({ "agent.standalone": true }), "standalone"),
+        (json!({ "agent.dial.coordinator": url }), "for dial mode"),
+        (json!({ "tunnel.enabled": false }), "tunnel.enabled"),
+        (json!({ "dial.enabled": true }), "dial.tls.secretName"),
         (
-            COORDINATOR,
-            json!({ "gardener.hookPrefix": "a" }),
-            "hookPrefix",
-        ),
-        (COORDINATOR, json!({ "holdTimeout": "0s" }), "holdTimeout"),
-        (COORDINATOR, json!({ "doubtTimeout": "0s" }), "doubtTimeout"),
-        (
-            COORDINATOR,
-            json!({ "agent.privilege": false }),
-            "privilege",
-        ),
-        (
-            COORDINATOR,
-            json!({ "agent.standalone": true }),
-            "standalone",
-        ),
-        (
-            COORDINATOR,
-            json!({ "agent.dial.coordinator": url }),
-            "for dial mode",
-        ),
-        (
-            COORDINATOR,
-            json!({ "tunnel.enabled": false }),
-            "tunnel.enabled",
-        ),
-        (
-            COORDINATOR,
-            json!({ "dial.enabled": true }),
-            "dial.tls.secretName",
-        ),
-        (
-            COORDINATOR,
             json!({ "dial": { "enabled": true, "tls": issuer } }),
             "dnsNames",
         ),
         (
-            COORDINATOR,
             json!({ "watchNamespace": "other" }),
             "but watchNamespace is other",
         ),
         (
-            COORDINATOR,
             json!({ "rbac.secretNamespaces": ["other"] }),
             "rbac.secretNamespaces",
         ),
+        (json!({ "image.repository": "https://x" }), "repository"),
+    ] {
+        assert_refused(COORDINATOR, &values, cause);
+    }
+}
+
+#[test]
+fn the_agents_bad_values_are_refused_by_name() {
+    let url = "https://unmoor.example";
+    for (values, cause) in [
         (
-            COORDINATOR,
-            json!({ "image.repository": "https://x" }),
-            "repository",
-        ),
-        (
-            AGENT,
             json!({ "dial.coordinator": "http://unmoor.example" }),
             "coordinator",
         ),
         (
-            AGENT,
             json!({ "dial": { "coordinator": url, "cluster": "a/b" } }),
             "dial.ca",
         ),
         (
-            AGENT,
             json!({ "dial": { "coordinator": url, "ca": CA } }),
             "dial.cluster",
         ),
-        (
-            AGENT,
-            json!({ "dial.cluster": "a/b" }),
-            "need dial.coordinator",
-        ),
-        (AGENT, json!({ "stateDir": "/var/lib" }), "stateDir"),
+        (json!({ "dial.cluster": "a/b" }), "need dial.coordinator"),
+        (json!({ "stateDir": "/var/lib" }), "stateDir"),
     ] {
-        let error = Objects::render(chart, &values).expect_err(&values.to_string());
-        let error = error.to_string();
-        let complaint = error.rsplit_once("from [").map_or("", |(before, _)| before);
-        assert!(complaint.contains(cause), "{values}: {error}");
+        assert_refused(AGENT, &values, cause);
     }
 }
 
