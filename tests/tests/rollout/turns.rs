@@ -25,7 +25,7 @@ fn a_mistyped_annotation_neither_ends_the_pacing_nor_starts_any() -> Result<()> 
 
     annotate(&world.cluster, PACED_DRAIN, Some("ture"))?;
     paced.relocate(first)?;
-    paced.wait_state(1 - first, "Leaving")?;
+    paced.wait_evicted(2)?;
     paced.stays_at(2)?;
     let later = Scene::new(&world, "later")?;
     assert!(later.has_hook() && !has_annotation(&later, PACING_HOOK));
