@@ -22,7 +22,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::{Semaphore, broadcast, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use self::queue::Queue;
@@ -84,6 +84,8 @@ pub struct Engine {
     pub shutdown: CancellationToken,
     api: Api,
     background: Api,
+    /// Turns at placing hooks. Unlike a request, a Machine may wait for one as long as it takes.
+    protecting: Semaphore,
     waker: Waker,
     /// When this process began to decide.
     active_since: OnceLock<Time>,
@@ -118,6 +120,7 @@ impl Engine {
             passes: broadcast::Sender::new(1024),
             shutdown,
             background: api.with_own_queue(MAX_BACKGROUND_REQUESTS),
+            protecting: Semaphore::new(MAX_BACKGROUND_REQUESTS),
             api,
             settings,
             waker,

@@ -32,10 +32,18 @@ impl Engine {
         // the deletion starts.
         let kept = (machine.hooks.iter()).filter(|(_, by)| mode == Mode::Invalid || by != MANAGER);
         hooks.extend(kept.map(|(key, _)| key.as_str()));
-        let pin = (self.workloads.of(cluster).zip(machine.node.as_ref()))
-            .filter(|_| mode != Mode::Off)
-            .and_then(|(workload, node)| workload.cached_tenant(machine, node).pin(machine));
-        let stored = writes::annotate(&self.background, machine, &hooks, pin.as_ref()).await?;
+        let pin = || {
+            (self.workloads.of(cluster).zip(machine.node.as_ref()))
+                .filter(|_| mode != Mode::Off)
+                .and_then(|(workload, node)| workload.cached_tenant(machine, node).pin(machine))
+        };
+        let mut stored = machine.clone();
+        if !writes::hook_changes(machine, &hooks).is_empty() || pin().is_some() {
+            // By the time that its turn comes, the Node may be known, and one patch will do.
+            let _turn = self.protecting.acquire().await;
+            stored = writes::annotate(&self.background, machine, &hooks, pin().as_ref()).await?;
+            self.machines.wrote(&machine.key, machine, stored.clone());
+        }
         if stored.hooks != machine.hooks {
             let (hooked, paced) = (stored.is_hooked(), stored.is_paced());
             tracing::info!(mode = mode.as_str(), hooked, paced, "hook changed");

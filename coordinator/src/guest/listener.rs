@@ -1,14 +1,10 @@
-//! TLS connections from agents, and the limits on callers that have not shown who they are.
+//! TLS connections from agents.
 
 use std::{
-    collections::BTreeMap,
     future::Future,
     io,
     pin::Pin,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -17,83 +13,19 @@ use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    time::{Instant, sleep},
+    time::sleep,
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
+use tokio_util::sync::{DropGuard, WaitForCancellationFutureOwned};
 use tonic::transport::server::Connected;
 
-use crate::Lock;
-
-/// A connection with no authenticated stream is closed after this long.
-const MAX_ANONYMOUS_TIME: Duration = Duration::from_secs(10);
-/// When the lobby is full, a newcomer takes the place of the oldest caller, if that one has had
-/// this long. So idle connections cannot keep agents out, and a crowd of agents still gets through.
-const MIN_ANONYMOUS_TIME: Duration = Duration::from_secs(1);
+use super::lobby::{Lobby, Ticket};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub connections: usize,
     pub unauthenticated: usize,
-}
-
-/// Connections that have not authenticated yet, oldest first.
-type Lobby = Arc<Mutex<BTreeMap<u64, (Instant, CancellationToken)>>>;
-
-/// A connection's standing, which its requests carry as an extension.
-#[derive(Clone)]
-pub struct Ticket {
-    id: u64,
-    lobby: Lobby,
-    streams: Arc<AtomicUsize>,
-    closed: CancellationToken,
-}
-
-/// Keeps a connection open for as long as it lives.
-pub struct Admission(Arc<AtomicUsize>);
-
-impl Drop for Admission {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-impl Ticket {
-    fn issue(id: u64, lobby: &Lobby, capacity: usize) -> Option<Self> {
-        let mut waiting = lobby.locked();
-        if waiting.len() >= capacity {
-            let oldest = (waiting.first_entry())
-                .filter(|oldest| oldest.get().0.elapsed() >= MIN_ANONYMOUS_TIME)?;
-            oldest.remove().1.cancel();
-        }
-        let closed = CancellationToken::new();
-        waiting.insert(id, (Instant::now(), closed.clone()));
-        Some(Self {
-            id,
-            lobby: lobby.clone(),
-            streams: Arc::default(),
-            closed,
-        })
-    }
-
-    pub fn admit(&self) -> Admission {
-        self.lobby.locked().remove(&self.id);
-        self.streams.fetch_add(1, Ordering::Relaxed);
-        Admission(self.streams.clone())
-    }
-
-    async fn close_when_anonymous(self) {
-        while (self
-            .closed
-            .run_until_cancelled(sleep(MAX_ANONYMOUS_TIME))
-            .await)
-            .is_some()
-            && self.streams.load(Ordering::Relaxed) > 0
-        {}
-        self.closed.cancel();
-        self.lobby.locked().remove(&self.id);
-    }
 }
 
 /// Accepts connections until the returned stream is dropped. `refused` is told of each that is
@@ -105,10 +37,8 @@ pub fn accept(
     refused: impl Fn() + Send + 'static,
 ) -> ReceiverStream<io::Result<Connection>> {
     let (ready, connections) = mpsc::channel(64);
-    let (lobby, slots) = (
-        Lobby::default(),
-        Arc::new(Semaphore::new(limits.connections)),
-    );
+    let lobby = Lobby::new(limits.unauthenticated);
+    let slots = Arc::new(Semaphore::new(limits.connections));
     tokio::spawn(async move {
         for id in 0.. {
             let accepted = tokio::select! {
@@ -124,7 +54,7 @@ pub fn accept(
                 }
             };
             let admitted = (slots.clone().try_acquire_owned().ok())
-                .and_then(|slot| Some((slot, Ticket::issue(id, &lobby, limits.unauthenticated)?)));
+                .and_then(|slot| Some((slot, Ticket::issue(id, &lobby)?)));
             let Some((slot, ticket)) = admitted else {
                 refused();
                 continue;

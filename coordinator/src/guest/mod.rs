@@ -1,10 +1,11 @@
 //! The guest witness's side of the wire: agents' streams, and the latest word from each.
 //!
-//! `listener` accepts connections, `auth` learns which node is calling, `session` runs the stream,
-//! and [`Agents`] is where a reconcile finds the result.
+//! `listener` accepts connections, `lobby` bounds the strangers among them, `auth` learns which node
+//! is calling, `session` runs the stream, and [`Agents`] is where a reconcile finds the result.
 
 mod auth;
 pub mod listener;
+mod lobby;
 pub mod service;
 mod session;
 pub mod tls;

@@ -14,7 +14,7 @@ use unmoor_proto::{
     },
 };
 
-use super::{Session, Speaker, auth, listener::Ticket};
+use super::{Session, Speaker, auth, lobby::Ticket};
 use crate::{engine::Engine, k8s::Key, metrics::Metrics, workload::Workload};
 
 /// Small, so that thousands of stalled streams cannot buffer gigabytes.
@@ -57,8 +57,13 @@ impl AgentService for Reports {
     ) -> Result<Response<ResponseStream>, Status> {
         let (metadata, extensions, requests) = request.into_parts();
         let metrics = self.0.metrics.clone();
-        let caller = (self.admit(&metadata).await).inspect_err(|status| metrics.refused(status))?;
-        let admission = extensions.get::<Ticket>().map(Ticket::admit);
+        let ticket = extensions.get::<Ticket>();
+        ticket.inspect(|it| it.set_in_review(true));
+        let caller = self.admit(&metadata).await.inspect_err(|status| {
+            ticket.inspect(|it| it.set_in_review(false));
+            metrics.refused(status);
+        })?;
+        let admission = ticket.map(Ticket::admit);
         Ok(start(caller, requests, metrics, admission))
     }
 }

@@ -4,7 +4,7 @@
 //! one, so whatever a release rests on is read live.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -24,6 +24,8 @@ use crate::Lock;
 
 /// The server ends each watch after this long, so a black-holed one is noticed soon after.
 const WATCH_SECONDS: u32 = 60;
+/// A page is parsed whole, and takes many times the room of what is kept of it.
+const PAGE_SIZE: u32 = 200;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_RETRY: Duration = Duration::from_millis(200);
 const MAX_RETRY: Duration = Duration::from_secs(5);
@@ -65,7 +67,8 @@ pub enum Health {
 
 struct Table<T> {
     objects: HashMap<Key, Arc<T>>,
-    index: HashMap<String, BTreeSet<Key>>,
+    /// Sorted. Most have one entry, for which a tree would take ten times the room.
+    index: HashMap<String, Vec<Key>>,
 }
 
 pub struct Mirror<T> {
@@ -107,6 +110,18 @@ impl<T: Mirrored> Mirror<T> {
         self.table.locked().objects.values().cloned().collect()
     }
 
+    /// Takes in the result of a write, so that a watch that lags does not have it made again.
+    /// Nothing happens if the watch has already delivered something other than `before`.
+    pub fn wrote(&self, key: &Key, before: &T, after: T) {
+        let mut table = self.table.locked();
+        if let Some(cached) = table.objects.get_mut(key)
+            && **cached == *before
+            && before.keys() == after.keys()
+        {
+            *cached = Arc::new(after);
+        }
+    }
+
     pub fn health(&self) -> watch::Receiver<Health> {
         self.health.subscribe()
     }
@@ -143,7 +158,9 @@ impl<T: Mirrored> Mirror<T> {
         scope: &Scope,
         changed: &impl Fn(&T),
     ) -> Result<(), Error> {
-        let mut config = watcher::Config::default().timeout(WATCH_SECONDS);
+        let mut config = watcher::Config::default()
+            .timeout(WATCH_SECONDS)
+            .page_size(PAGE_SIZE);
         config.label_selector.clone_from(&scope.labels);
         config.field_selector = kind.narrowed_to(&scope.namespace);
         let mut events = watcher(api.at(kind, &scope.namespace), config).boxed();
@@ -207,7 +224,9 @@ impl<T: Mirrored> Mirror<T> {
         let old = table.objects.remove(key);
         for index_key in old.iter().flat_map(|old| old.keys()) {
             let keys = table.index.entry(index_key.clone()).or_default();
-            keys.remove(key);
+            if let Ok(at) = keys.binary_search(key) {
+                keys.remove(at);
+            }
             if keys.is_empty() {
                 table.index.remove(&index_key);
             }
@@ -215,8 +234,10 @@ impl<T: Mirrored> Mirror<T> {
         let new = value.map(Arc::new);
         if let Some(new) = &new {
             for index_key in new.keys() {
-                let keys = table.index.entry(index_key).or_default();
-                keys.insert(key.clone());
+                let keys = (table.index.entry(index_key)).or_insert_with(|| Vec::with_capacity(1));
+                if let Err(at) = keys.binary_search(key) {
+                    keys.insert(at, key.clone());
+                }
             }
             table.objects.insert(key.clone(), new.clone());
         }

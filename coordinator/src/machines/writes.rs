@@ -73,18 +73,23 @@ pub async fn annotate(
     hooks: &[&str],
     pin: Option<&Identity>,
 ) -> Result<Machine, k8s::Error> {
-    let present: Vec<&str> = machine.hooks.iter().map(|(key, _)| key.as_str()).collect();
-    let added =
-        (hooks.iter().filter(|key| !present.contains(key))).map(|key| (key, json!(names::MANAGER)));
-    let removed = (present.iter().filter(|key| !hooks.contains(key))).map(|key| (key, Value::Null));
-    let mut annotations: serde_json::Map<String, Value> = (added.chain(removed))
-        .map(|(key, value)| ((*key).to_owned(), value))
-        .collect();
+    let mut annotations = hook_changes(machine, hooks);
     if let Some(pin) = pin {
         let pin = json!(pin).to_string();
         annotations.insert(names::IDENTITY_ANNOTATION.into(), pin.into());
     }
     patch_annotations(api, machine, annotations).await
+}
+
+/// The patch to its annotations that leaves a Machine with just these of Unmoor's hooks.
+pub fn hook_changes(machine: &Machine, hooks: &[&str]) -> serde_json::Map<String, Value> {
+    let present: Vec<&str> = machine.hooks.iter().map(|(key, _)| key.as_str()).collect();
+    let added =
+        (hooks.iter().filter(|key| !present.contains(key))).map(|key| (key, json!(names::MANAGER)));
+    let removed = (present.iter().filter(|key| !hooks.contains(key))).map(|key| (key, Value::Null));
+    (added.chain(removed))
+        .map(|(key, value)| ((*key).to_owned(), value))
+        .collect()
 }
 
 /// Stores where the cloud witness has seen the Machine's VM.
