@@ -21,7 +21,7 @@ use crate::{
     guest,
     machines::{Cluster, Machine},
     verdict::{Testimony, Volume, Witnesses},
-    workload::{Tenant, View, Workload, attachment_names},
+    workload::{Tenant, View, Workload, attachment_names, objects::Pod},
 };
 
 /// Each round can turn up something that the round before did not ask about.
@@ -30,8 +30,8 @@ const MAX_ROUNDS: usize = 3;
 /// What has been read about one machine so far.
 pub struct Hearing<'a> {
     engine: &'a Engine,
-    workload: &'a Workload,
-    machine: &'a Machine,
+    pub workload: &'a Workload,
+    pub machine: &'a Machine,
     node: &'a str,
     memory: Memory,
     pub view: View,
@@ -85,7 +85,8 @@ impl<'a> Hearing<'a> {
         names
     }
 
-    pub async fn read_pods(&mut self, patience: Duration) {
+    /// `matters` says whether a decision would rest on these pods.
+    pub async fn read_pods(&mut self, patience: Duration, matters: impl Fn(&[Pod]) -> bool) {
         if matches!(self.view.tenant, Tenant::Stranger(_)) {
             self.view.pods_known = true;
             return;
@@ -101,7 +102,7 @@ impl<'a> Hearing<'a> {
         };
         match timeout(
             patience,
-            futures::future::join(workload.pods(node), plugins),
+            futures::future::join(workload.pods(node, matters), plugins),
         )
         .await
         {

@@ -4,13 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
 
-use super::{Engine, hearing::Hearing};
+use super::{Engine, hearing::Hearing, pods::is_pacing};
 use crate::{
     capi,
     cloud::{Pin, witness::Power},
     departure::DepartureStatus,
     evidence::memory::Memory,
-    gardener,
     guest::tunnel,
     machines::{Cluster, Dialect, Infrastructure, Machine, Stage, Surroundings},
     time::Time,
@@ -87,39 +86,11 @@ impl Engine {
         workload.contacted(reads * 2).await;
         self.reach_agent(workload, node).await;
         let mut hearing = Hearing::open(self, workload, (machine, node), memory(record));
-        hearing.read_pods(reads).await;
         let hooked = machine.is_hooked();
-        let pacing = machine.is_paced() && machine.drain.due && !evidence.at_hook;
+        let pacing = is_pacing(machine);
         evidence.undrained_pods.clone_from(&record.undrained_pods);
-        let (readable, pods) = (
-            hearing.view.pods_known && !cluster_deleting,
-            &mut hearing.view.pods,
-        );
-        let sorted = match machine.dialect {
-            Dialect::Gardener => {
-                match gardener::drain_left(machine, &hearing.view) {
-                    Some(left) => evidence.progress = left,
-                    None => evidence.at_hook |= hooked,
-                }
-                if evidence.at_hook {
-                    gardener::sort_pods(&mut hearing.view.pods);
-                }
-                Ok(())
-            }
-            _ if readable && evidence.at_hook => (self
-                .sort_pods(pods, (machine, cluster), workload, around)
-                .await)
-                .map(|undrained| evidence.undrained_pods = undrained),
-            _ if readable && pacing => {
-                self.treat_pods(pods.iter_mut().collect(), (machine, cluster), workload)
-                    .await
-            }
-            _ => Ok(()),
-        };
-        if let Err(cause) = sorted {
-            hearing.view.pods_known = false;
-            hearing.doubt(cause);
-        }
+        self.hear_pods(&mut hearing, evidence, (cluster, around), reads)
+            .await;
         if evidence.at_hook || pacing {
             evidence.fresh = hearing.confirm(cluster, reads, rescan).await;
         } else {
@@ -174,7 +145,7 @@ impl Engine {
         }
         let mut hearing = Hearing::open(self, &workload, (machine, node), Memory::default());
         if thorough {
-            hearing.read_pods(TEARDOWN_TIMEOUT).await;
+            hearing.read_pods(TEARDOWN_TIMEOUT, |_| false).await;
         }
         let (mut said, mut volumes) = hearing.hear();
         if self.cloud_health(&machine.cluster).finding != Finding::NotAsked {

@@ -1,24 +1,79 @@
-//! What Cluster API's drain does with each pod, and why one is still on the Node at the hook stage.
+//! What the drain does with each pod, and why one is still on the Node at the hook stage.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    time::Duration,
+};
 
-use super::Engine;
+use super::{Engine, hearing::Hearing};
 use crate::{
     capi::{drain::treatment, rules::Rules, surroundings::has_control_plane_machine},
+    gardener,
     k8s::Key,
-    machines::{Cluster, Machine, Surroundings},
+    machines::{Cluster, Dialect, Machine, Surroundings},
     time::Time,
-    verdict::Stay,
+    verdict::{Evidence, Stay},
     workload::{
         Workload,
         objects::{Pod, Treatment},
     },
 };
 
+/// Whether the drain is Unmoor's to do now.
+pub(super) fn is_pacing(machine: &Machine) -> bool {
+    machine.is_paced() && machine.drain.due
+}
+
 impl Engine {
+    /// Reads the Node's pods, and works out what they say of the drain.
+    pub(super) async fn hear_pods(
+        &self,
+        hearing: &mut Hearing<'_>,
+        evidence: &mut Evidence,
+        (cluster, around): (&Cluster, Surroundings),
+        patience: Duration,
+    ) {
+        let (machine, workload) = (hearing.machine, hearing.workload);
+        // Unmoor judges these two kinds of drain by the pods alone.
+        let judging_drain = is_pacing(machine) || machine.dialect == Dialect::Gardener;
+        let matters = |pods: &[Pod]| {
+            judging_drain || (evidence.at_hook && !pods.iter().all(Pod::is_bystander))
+        };
+        hearing.read_pods(patience, matters).await;
+        let (readable, pods) = (
+            hearing.view.pods_known && !evidence.cluster_deleting,
+            &mut hearing.view.pods,
+        );
+        let sorted = match machine.dialect {
+            Dialect::Gardener => {
+                match gardener::drain_left(machine, &hearing.view) {
+                    Some(left) => evidence.progress = left,
+                    None => evidence.at_hook |= machine.is_hooked(),
+                }
+                if evidence.at_hook {
+                    gardener::sort_pods(&mut hearing.view.pods);
+                }
+                Ok(())
+            }
+            _ if readable && evidence.at_hook => (self
+                .sort_pods(pods, (machine, cluster), workload, around)
+                .await)
+                .map(|undrained| evidence.undrained_pods = undrained),
+            _ if readable && is_pacing(machine) => {
+                self.treat_pods(pods.iter_mut().collect(), (machine, cluster), workload)
+                    .await
+            }
+            _ => Ok(()),
+        };
+        if let Err(cause) = sorted {
+            hearing.view.pods_known = false;
+            hearing.doubt(cause);
+        }
+    }
+
     /// Fills in each pod's treatment. It reads only what these pods make necessary, which after an
     /// ordinary drain is nothing.
-    pub(super) async fn treat_pods(
+    async fn treat_pods(
         &self,
         pods: Vec<&mut Pod>,
         (machine, cluster): (&Machine, &Cluster),
@@ -60,7 +115,7 @@ impl Engine {
     }
 
     /// Marks the pods that will not leave, and returns those that nothing excuses.
-    pub(super) async fn sort_pods(
+    async fn sort_pods(
         &self,
         pods: &mut [Pod],
         (machine, cluster): (&Machine, &Cluster),

@@ -128,6 +128,12 @@ impl Pod {
         }
     }
 
+    /// It has no volume, and no drain would evict it while its owner exists.
+    pub fn is_bystander(&self) -> bool {
+        self.finished
+            || (!self.has_volumes() && (self.daemon_set.is_some() || self.mirror.is_some()))
+    }
+
     pub fn has_volumes(&self) -> bool {
         self.volumes().next().is_some()
     }

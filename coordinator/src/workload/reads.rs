@@ -102,17 +102,34 @@ impl Workload {
         }
     }
 
-    pub async fn pods(&self, node: &str) -> Result<Vec<Pod>, String> {
-        self.select_pods("", &format!("spec.nodeName={node}")).await
+    /// A live list has some API servers read every Pod from etcd. So this asks the server's cache,
+    /// which kubelet reads too, and goes on to a live list only if `matters` is true of the answer.
+    pub async fn pods(
+        &self,
+        node: &str,
+        matters: impl Fn(&[Pod]) -> bool,
+    ) -> Result<Vec<Pod>, String> {
+        let live = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        // What holds for no pods at all holds for any, and then the cache is of no use.
+        if !matters(&[]) {
+            let cached = self.list_pods("", live.clone().match_any()).await?;
+            if !matters(&cached) {
+                return Ok(cached);
+            }
+        }
+        self.list_pods("", live).await
     }
 
     /// A pod stays Pending until its volumes are attached and mounted.
     pub async fn pending_pods(&self, namespace: &str) -> Result<Vec<Pod>, String> {
-        self.select_pods(namespace, "status.phase=Pending").await
+        self.list_pods(
+            namespace,
+            ListParams::default().fields("status.phase=Pending"),
+        )
+        .await
     }
 
-    async fn select_pods(&self, namespace: &str, fields: &str) -> Result<Vec<Pod>, String> {
-        let params = ListParams::default().fields(fields);
+    async fn list_pods(&self, namespace: &str, params: ListParams) -> Result<Vec<Pod>, String> {
         let listed = self.api()?.list(&Kind::pods(), namespace, &params).await;
         let pods = listed.map_err(|error| self.failed(&error))?;
         Ok(pods.iter().map(Pod::from_object).collect())
