@@ -14,7 +14,7 @@ use super::{
     Scale,
     audit::{Request, count},
     crowd::{Crowd, furnish},
-    gauge::{QUIET, cpu, millicores, moment, open_files, peak_kib, real, resident_kib},
+    gauge::{PATIENCE, QUIET, cpu, millicores, moment, open_files, peak_kib, real, resident_kib},
     report::{Figures, Report},
     site::{Cluster, Leader, Site, at_once},
     storage::uuid,
@@ -28,6 +28,8 @@ use crate::{
 const MACHINES: u32 = 5000;
 const WAVE: u32 = 500;
 const VOLUMES: usize = 4;
+/// With no request for this long, the coordinator has nothing left to do.
+const REST: Duration = Duration::from_secs(2);
 const STEP: Duration = Duration::from_millis(20);
 
 /// A Machine with a Node, attached volumes and what its agent needs.
@@ -109,14 +111,15 @@ fn without_streams(site: &Site, machines: usize, figures: &mut Figures) -> Resul
     figures.put("hooking_s", began.elapsed().as_secs_f64());
     leader.wait_for("unmoor_machines_with_agent", machines)?;
     leader.wait_for("unmoor_cluster_up", 1)?;
-    // Identities are pinned once the Nodes have been read, which may be after the hooks.
-    loop {
-        site.audit.skip()?;
-        thread::sleep(Duration::from_secs(1));
-        if count(&site.audit.take()?, Request::is_write) == 0.0 {
-            break;
-        }
+    // Identities may be pinned after the hooks are placed.
+    let (mut requests, mut latest) = (0.0, f64::MAX);
+    while latest > 0.0 {
+        ensure!(began.elapsed() < PATIENCE, "the coordinator never rests");
+        thread::sleep(REST);
+        latest = count(&site.audit.take()?, |_| true);
+        requests += latest;
     }
+    figures.put("hooking_requests_per_machine", requests / real(machines));
     let resident = resident_kib(leader.pid())?;
     figures.put("tunnel_kib_per_machine", resident / real(machines));
     figures.put("tunnel_rss_mib", resident / 1024.0);
