@@ -75,6 +75,7 @@ pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
 
         let leaving = &members[..scale.of(WAVE)];
         let floor = wave::floor(&site, &cluster, leaving)?;
+        figures.put("api_pod_list_ms", wave::pod_list_ms(&site, leaving)?);
         let coordinator = site.coordinator("")?;
         let leader = site.lead(&coordinator, "dial", &[])?;
         let crowd = Crowd::start(&coordinator, &cluster.id(), &members)?;
@@ -95,7 +96,16 @@ pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
         figures.put("storm_until_leading_s", elected.as_secs_f64());
         figures.put("storm_cpu_s", cpu(leader.pid())?.as_secs_f64());
 
-        quiet_minute(&site, &leader, members.len(), figures)?;
+        // Only at the full size, to save time.
+        if index > 0 {
+            quiet_minute(&site, &leader, figures)?;
+        }
+        let resident = resident_kib(leader.pid())?;
+        figures.put(
+            "coordinator_kib_per_machine",
+            resident / real(members.len()),
+        );
+        figures.put("coordinator_rss_mib", resident / 1024.0);
         ensure!(crowd.connected() == members.len(), "some agents were lost");
         wave::measure(&site, &cluster, &leader, leaving, floor, figures)?;
         figures.put("coordinator_peak_mib", peak_kib(leader.pid())? / 1024.0);
@@ -127,12 +137,7 @@ fn without_streams(site: &Site, machines: usize, figures: &mut Figures) -> Resul
     Ok(())
 }
 
-fn quiet_minute(
-    site: &Site,
-    leader: &Leader,
-    machines: usize,
-    figures: &mut Figures,
-) -> Result<()> {
+fn quiet_minute(site: &Site, leader: &Leader, figures: &mut Figures) -> Result<()> {
     site.audit.skip()?;
     let before = cpu(leader.pid())?;
     thread::sleep(QUIET);
@@ -145,8 +150,5 @@ fn quiet_minute(
     figures.put("idle_writes", count(&requests, Request::is_write));
     figures.put("idle_reads", count(&requests, |r| !r.is_write()));
     figures.put("coordinator_idle_millicores", millicores(used, QUIET));
-    let resident = resident_kib(leader.pid())?;
-    figures.put("coordinator_kib_per_machine", resident / real(machines));
-    figures.put("coordinator_rss_mib", resident / 1024.0);
     Ok(())
 }

@@ -16,9 +16,9 @@ mod site;
 mod storage;
 mod wave;
 
-use std::{fs, path::PathBuf, time::Instant};
+use std::{fs, path::PathBuf, thread, time::Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -53,6 +53,23 @@ enum Part {
     Fleet,
 }
 
+impl Part {
+    fn measure(self, scale: Scale, report: &mut Report) -> Result<()> {
+        let measure = match self {
+            Self::Idle => idle::measure,
+            Self::Scan => scan::measure,
+            Self::Release => release::measure,
+            Self::Clusters => clusters::measure,
+            Self::Shards => shards::measure,
+            Self::Fleet => fleet::measure,
+        };
+        let began = Instant::now();
+        measure(scale, report).with_context(|| format!("part {self:?} failed"))?;
+        eprintln!("{self:?} took {:.0?}", began.elapsed());
+        Ok(())
+    }
+}
+
 /// A share of the full size.
 #[derive(Clone, Copy)]
 struct Scale(f64);
@@ -82,23 +99,21 @@ pub fn run(options: &Options) -> Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 
-    let mut report = Report::default();
-    let is_wanted = |part: &&Part| options.part.is_empty() || options.part.contains(part);
-    let mut parts = Part::value_variants().iter().filter(is_wanted);
-    let outcome = parts.try_for_each(|part| {
-        let measure = match part {
-            Part::Idle => idle::measure,
-            Part::Scan => scan::measure,
-            Part::Release => release::measure,
-            Part::Clusters => clusters::measure,
-            Part::Shards => shards::measure,
-            Part::Fleet => fleet::measure,
-        };
-        let began = Instant::now();
-        measure(options.scale, &mut report).with_context(|| format!("part {part:?} failed"))?;
-        eprintln!("{part:?} took {:.0?}", began.elapsed());
-        Ok(())
+    let measure = |parts: &[Part], report: &mut Report| {
+        let is_wanted = |part: &&Part| options.part.is_empty() || options.part.contains(part);
+        let mut parts = parts.iter().filter(is_wanted);
+        parts.try_for_each(|part| part.measure(options.scale, report))
+    };
+    let (mut report, mut idle) = (Report::default(), Report::default());
+    // These parts mostly wait, and only one has disks, so they can share their time.
+    let outcome = thread::scope(|scope| {
+        let other = scope.spawn(|| measure(&[Part::Idle], &mut idle));
+        measure(&[Part::Clusters, Part::Shards], &mut report)?;
+        other.join().map_err(|_| anyhow!("a thread panicked"))?
     });
+    report.append(idle);
+    let outcome =
+        outcome.and_then(|()| measure(&[Part::Scan, Part::Release, Part::Fleet], &mut report));
     println!("\n{report}");
     let json = format!("{:#}\n", report.json(options.scale));
     let output = &options.output;

@@ -28,13 +28,14 @@ use crate::{
 };
 
 const RELEASES: u32 = 200;
+const TUNNEL_RELEASES: u32 = 50;
 /// For Cluster API's volume wait, and for each kind of healthy deletion.
-const OTHERS: u32 = 30;
+const OTHERS: u32 = 20;
 /// How often Cluster API looks at its volume wait.
 const BUILTIN_PERIOD: Duration = Duration::from_secs(20);
 const VOLUME_WAIT: &str = "WaitingForVolumeDetach";
 /// Real events do not follow the rig's set-up at once.
-const LULL: Duration = Duration::from_millis(150);
+const LULL: Duration = Duration::from_millis(120);
 const FINE: Duration = Duration::from_millis(1);
 const COARSE: Duration = Duration::from_millis(10);
 
@@ -75,9 +76,13 @@ pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
     let _leader = site.lead(&coordinator, "release", &flags)?;
     let figures = &mut report.full;
 
-    let dialled = run.releases(Link::Dial, "release", scale.of(RELEASES).max(2), figures)?;
-    let prefix = "tunnel_release";
-    run.releases(Link::Tunnel, prefix, scale.of(RELEASES).max(2), figures)?;
+    let dialled = run.releases(Link::Dial, "release", scale.of(RELEASES), figures)?;
+    run.releases(
+        Link::Tunnel,
+        "tunnel_release",
+        scale.of(TUNNEL_RELEASES),
+        figures,
+    )?;
     let builtin = median(&run.builtin_waits(scale.of(OTHERS))?);
     figures.put("builtin_p50_ms", builtin);
     figures.put("release_vs_builtin", dialled / builtin);
@@ -124,7 +129,7 @@ impl Run<'_> {
     /// Returns the median. The guest and Kubernetes take turns to be the last to clear.
     fn releases(&self, link: Link, key: &str, count: usize, figures: &mut Figures) -> Result<f64> {
         let (mut guest, mut kubernetes) = (Vec::new(), Vec::new());
-        for _ in 0..count / 2 {
+        for _ in 0..count.div_ceil(2) {
             guest.push(self.release(link, true)?);
             kubernetes.push(self.release(link, false)?);
         }
@@ -151,8 +156,8 @@ impl Run<'_> {
         if !is_guest_last {
             // Any earlier, and Cluster API would wait for it in Unmoor's place.
             attachment = Some((self.guarded).attach(&drained.volume.name, &drained.node)?);
-            held_as("StillAttached")?;
             disk.remove()?;
+            held_as("StillAttached")?;
         }
         thread::sleep(LULL);
         ensure!(has_hook(machine), "it was released too early");

@@ -56,6 +56,11 @@ impl Report {
         [(scale.tenth(), &mut self.tenth), (scale, &mut self.full)]
     }
 
+    pub fn append(&mut self, other: Self) {
+        self.full.0.extend(other.full.0);
+        self.tenth.0.extend(other.tenth.0);
+    }
+
     pub fn json(&self, scale: Scale) -> Value {
         let mut json = Value::Object(self.full.json(is_headline));
         json["further"] = self.full.json(|key| !is_headline(key)).into();

@@ -12,18 +12,22 @@ use serde_json::{Value, json};
 use super::{
     audit::{count, itemise},
     fleet::Member,
-    gauge::{cpu, millis, moment, real},
+    gauge::{cpu, median, millis, moment, real},
     report::Figures,
     site::{Cluster, HOOK_STAGE, Leader, Site, at_once, has_hook},
 };
 use crate::{
-    kubernetes::{Api, Object, kinds::MACHINE},
+    kubernetes::{
+        Api, Object,
+        kinds::{MACHINE, POD},
+    },
     world::Verdict,
 };
 
 const STEP: Duration = Duration::from_millis(5);
 /// How long the held Machines' cost is counted for.
-const HOLD: Duration = Duration::from_secs(15);
+const HOLD: Duration = Duration::from_secs(10);
+const POD_LISTS: usize = 15;
 const MARK: &str = "rig.unmoor.dev/floor";
 
 fn machines(cluster: &Cluster, members: &[Member]) -> Result<Vec<Object>> {
@@ -65,6 +69,21 @@ pub fn floor(site: &Site, cluster: &Cluster, members: &[Member]) -> Result<Durat
     Ok(all("the bare patches", &watched, is_marked)? - began)
 }
 
+/// The median time that the API server takes to list one node's pods, as each decision has it do.
+pub fn pod_list_ms(site: &Site, members: &[Member]) -> Result<f64> {
+    let times = members.iter().take(POD_LISTS).map(|Member { node, .. }| {
+        let path = format!(
+            "{}?fieldSelector=spec.nodeName={}",
+            POD.path(""),
+            node.name()
+        );
+        let began = Instant::now();
+        ensure!(site.api.serves(&path), "cannot get {path}");
+        Ok(began.elapsed())
+    });
+    Ok(median(&times.collect::<Result<Vec<_>>>()?))
+}
+
 /// Brings the Machines to the hook with only their guests objecting, then clears every guest.
 pub fn measure(
     site: &Site,
@@ -82,8 +101,8 @@ pub fn measure(
         (volumes.iter()).try_for_each(|volume| cluster.attachment(volume, node).delete())
     })?;
     at_once(members.len(), |index| {
-        machines[index].delete()?;
-        machines[index].apply_status("capi", &condition("Deleting", HOOK_STAGE))
+        machines[index].apply_status("capi", &condition("Deleting", HOOK_STAGE))?;
+        machines[index].delete()
     })?;
     leader.wait_for("unmoor_holds", members.len())?;
     all("the holds", &machines, |machine| {
