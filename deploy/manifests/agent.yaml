@@ -74,6 +74,8 @@ spec:
             readOnlyRootFilesystem: true
             privileged: true
           resources:
+            limits:
+              memory: 256Mi
             requests:
               cpu: 5m
               memory: 16Mi

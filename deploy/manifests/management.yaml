@@ -129,6 +129,8 @@ data:
                 readOnlyRootFilesystem: true
                 privileged: true
               resources:
+                limits:
+                  memory: 256Mi
                 requests:
                   cpu: 5m
                   memory: 16Mi
@@ -1101,9 +1103,11 @@ spec:
             capabilities:
               drop: [ALL]
           resources:
+            limits:
+              memory: 1Gi
             requests:
               cpu: 100m
-              memory: 64Mi
+              memory: 128Mi
           terminationMessagePolicy: FallbackToLogsOnError
           args:
             - run

@@ -101,10 +101,13 @@ monitoring:
       grafana_dashboard: "1"
 
 replicas: 2
+# For about 50 clusters and 2,000 Machines in tunnel mode. See docs/performance.md for more.
 resources:
   requests:
     cpu: 100m
-    memory: 64Mi
+    memory: 128Mi
+  limits:
+    memory: 1Gi
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

@@ -47,6 +47,9 @@ resources:
   requests:
     cpu: 5m
     memory: 16Mi
+  # Far above any measured use: a killed agent cannot testify.
+  limits:
+    memory: 256Mi
 priorityClassName: system-node-critical
 nodeSelector:
   kubernetes.io/os: linux
