@@ -69,7 +69,7 @@ pub fn floor(site: &Site, cluster: &Cluster, members: &[Member]) -> Result<Durat
     Ok(all("the bare patches", &watched, is_marked)? - began)
 }
 
-/// The median time that the API server takes to list one node's pods, as each decision has it do.
+/// The median time that the API server takes over a live list of one node's pods.
 pub fn pod_list_ms(site: &Site, members: &[Member]) -> Result<f64> {
     let times = members.iter().take(POD_LISTS).map(|Member { node, .. }| {
         let path = format!(

@@ -292,6 +292,10 @@ fn the_coordinators_bad_values_are_refused_by_name() {
         (json!({ "doubtTimeout": 120 }), "doubtTimeout"),
         (json!({ "machineAPI": "mcm" }), "machineAPI"),
         (
+            json!({ "atRiskDrivers": ["a.b"], "notAtRiskDrivers": ["a.b"] }),
+            "a.b is in both",
+        ),
+        (
             json!({ "machineAPI": "gardener", "watchFilter": "a" }),
             "watchFilter",
         ),

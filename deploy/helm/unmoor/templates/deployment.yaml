@@ -3,6 +3,11 @@
 {{- if and .Values.watchFilter (include "unmoor.onGardener" .) }}
 {{- fail "watchFilter is Cluster API's: on Gardener, narrow a release with watchNamespace" }}
 {{- end }}
+{{- range .Values.atRiskDrivers }}
+{{- if has . ($.Values.notAtRiskDrivers | default list) }}
+{{- fail (printf "%s is in both atRiskDrivers and notAtRiskDrivers" .) }}
+{{- end }}
+{{- end }}
 {{- if not (or .Values.tunnel.enabled .Values.dial.enabled) }}
 {{- fail "no agent could report: set tunnel.enabled or dial.enabled" }}
 {{- end -}}
