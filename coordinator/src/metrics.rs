@@ -94,8 +94,8 @@ impl Metrics {
         count(&self.refusals, "cause", cause.into());
     }
 
-    pub fn refused_connection(&self) {
-        count(&self.refusals, "cause", "too_many_connections".into());
+    pub fn refused_connection(&self, cause: &str) {
+        count(&self.refusals, "cause", cause.into());
     }
 }
 

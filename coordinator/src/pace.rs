@@ -25,6 +25,12 @@ impl Pace {
         self.empty_at = self.empty_at.max(now) + self.gap;
         self.empty_at - (now + self.gap * self.burst)
     }
+
+    /// Counts one event only if it is not too early.
+    pub fn allows(&mut self, now: Instant) -> bool {
+        let has_room = self.empty_at + self.gap <= now + self.gap * self.burst;
+        has_room && self.count(now).is_zero()
+    }
 }
 
 #[cfg(test)]
@@ -37,5 +43,13 @@ mod tests {
         let early: Vec<_> = (0..5).map(|_| pace.count(now).as_millis()).collect();
         assert_eq!(early, [0, 0, 0, 500, 1000]);
         assert!(pace.count(now + Duration::from_secs(2)).is_zero());
+    }
+
+    #[test]
+    fn what_is_not_allowed_is_not_counted() {
+        let (mut pace, now) = (Pace::new(2, 3), Instant::now());
+        let mut allowed = |at| (0..100).filter(|_| pace.allows(at)).count();
+        assert_eq!(allowed(now), 3);
+        assert_eq!(allowed(now + Duration::from_secs(1)), 2);
     }
 }

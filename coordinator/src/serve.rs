@@ -191,9 +191,7 @@ async fn serve_agents(
 ) -> Result<(), Error> {
     let reports = service::limited(Reports(engine.clone()));
     let shutdown = engine.shutdown.clone().cancelled_owned();
-    let incoming = listener::accept(socket, tls, limits, move || {
-        engine.metrics.refused_connection();
-    });
+    let incoming = listener::accept(socket, tls, limits, engine);
     service::server()
         .add_routes(
             with_health("unmoor.v1.AgentService")

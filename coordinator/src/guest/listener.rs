@@ -13,7 +13,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    time::sleep,
+    time::{Instant, sleep},
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_stream::wrappers::ReceiverStream;
@@ -21,6 +21,11 @@ use tokio_util::sync::{DropGuard, WaitForCancellationFutureOwned};
 use tonic::transport::server::Connected;
 
 use super::lobby::{Lobby, Ticket};
+use crate::{engine::Engine, pace::Pace};
+
+/// A replica that does not serve says why, but only after a TLS handshake, and an agent that got
+/// so far soon dials again. The rest of a crowd is closed on arrival, which costs nothing.
+const EXCUSES_PER_SECOND: u32 = 50;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -28,17 +33,17 @@ pub struct Limits {
     pub unauthenticated: usize,
 }
 
-/// Accepts connections until the returned stream is dropped. `refused` is told of each that is
-/// turned away.
+/// Accepts connections until the returned stream is dropped.
 pub fn accept(
     listener: TcpListener,
     tls: TlsAcceptor,
     limits: Limits,
-    refused: impl Fn() + Send + 'static,
+    engine: Arc<Engine>,
 ) -> ReceiverStream<io::Result<Connection>> {
     let (ready, connections) = mpsc::channel(64);
     let lobby = Lobby::new(limits.unauthenticated);
     let slots = Arc::new(Semaphore::new(limits.connections));
+    let mut excuses = Pace::new(EXCUSES_PER_SECOND, EXCUSES_PER_SECOND);
     tokio::spawn(async move {
         for id in 0.. {
             let accepted = tokio::select! {
@@ -53,10 +58,14 @@ pub fn accept(
                     continue;
                 }
             };
+            if engine.serving().is_err() && !excuses.allows(Instant::now()) {
+                engine.metrics.refused_connection("not_serving");
+                continue;
+            }
             let admitted = (slots.clone().try_acquire_owned().ok())
                 .and_then(|slot| Some((slot, Ticket::issue(id, &lobby)?)));
             let Some((slot, ticket)) = admitted else {
-                refused();
+                engine.metrics.refused_connection("too_many_connections");
                 continue;
             };
             tokio::spawn(ticket.clone().close_when_anonymous());

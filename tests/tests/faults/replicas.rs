@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    net::TcpStream,
     time::{Duration, Instant},
 };
 
@@ -89,6 +90,25 @@ fn a_standby_takes_a_hold_over_within_30_seconds_of_the_leaders_death() -> Resul
         held_since
     );
     finish_with(scene, &standby)
+}
+
+#[test]
+fn a_standby_sheds_a_crowd_of_callers_and_the_leader_does_not() -> Result<()> {
+    let world = unattended("crowd")?;
+    let (leader, standby) = (Replica::start(&world, "a")?, Replica::start(&world, "b")?);
+    world.wait_until("the first to lead", || leader.leads())?;
+    let shed = |replica: &Replica| {
+        let name = "unmoor_agent_refusals_total";
+        metric(&replica.coordinator, name, &["not_serving"])
+    };
+    world.wait_until("the standby to shed callers", || {
+        for replica in [&leader, &standby].repeat(100) {
+            TcpStream::connect(replica.coordinator.agent_address)?;
+        }
+        Ok(shed(&standby)? > Some(100))
+    })?;
+    assert_eq!(shed(&leader)?, None);
+    Ok(())
 }
 
 #[test]
