@@ -101,6 +101,23 @@ fn a_drain_rule_for_other_machines_exempts_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_daemon_set_that_is_gone_exempts_nothing() -> Result<()> {
+    let (scene, volume) = Scene::held(patient()?, "orphan")?;
+    let pod = scene.pod("logs", &[&volume], |pod| {
+        pod["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": "apps/v1",
+            "kind": "DaemonSet",
+            "name": "gone",
+            "uid": "00000000-0000-0000-0000-000000000000",
+            "controller": true,
+        }]);
+    })?;
+    scene.shows(&[volume.mounted_for(&pod)])?;
+    scene.wait_held("False/NotDrained", &["arrived after the drain"])?;
+    scene.stays_hooked()
+}
+
+#[test]
 fn an_exempt_pod_does_not_excuse_an_evicted_pods_volume() -> Result<()> {
     let scene = Scene::new(hasty()?, "mixed")?;
     let (exempt, evicted) = (scene.volume()?, scene.volume()?);
