@@ -22,7 +22,7 @@ pub async fn authenticate(
     };
     let kind = Kind::new("authentication.k8s.io/v1", "TokenReview", "tokenreviews");
     let body = json!({ "metadata": {}, "spec": { "token": token, "audiences": [TOKEN_AUDIENCE] } });
-    let api = workload.review_api().map_err(unavailable)?;
+    let api = workload.review_api().await.map_err(unavailable)?;
     let review = api.create(&kind, body).await;
     let review = review.map_err(|error| unavailable(workload.failed(&error)))?;
     speaker(&review.data["status"], account)

@@ -36,6 +36,7 @@ const SECRET_POLL: Duration = Duration::from_secs(30);
 const SECRET_RETRY: Duration = Duration::from_secs(2);
 
 const MAX_TOKEN_REVIEWS: usize = 16;
+const FIRST_CLIENT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 enum Link {
@@ -70,7 +71,11 @@ impl Workload {
     }
 
     /// A client for TokenReviews. A flood of those must not delay the reads behind a verdict.
-    pub fn review_api(&self) -> Result<Api, String> {
+    pub async fn review_api(&self) -> Result<Api, String> {
+        // An agent that was turned away for being early would only cost another handshake.
+        let mut link = self.link.subscribe();
+        let started = link.wait_for(|link| !matches!(link, Link::Starting));
+        drop(timeout(FIRST_CLIENT, started).await);
         self.clients().map(|(_, reviews)| reviews)
     }
 

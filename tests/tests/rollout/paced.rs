@@ -203,7 +203,11 @@ fn it_resumes_after_crashes_between_its_writes() -> Result<()> {
                 paced.scene.silence();
                 faults.crash_after_write(repeats + 1);
                 proxied.restart()?;
-                paced.report()?;
+                // The next crash may come before the stream is accepted.
+                let reported = paced.report();
+                if faults.crashed_on().is_none() {
+                    reported?;
+                }
             }
             Ok(done())
         })
