@@ -176,6 +176,27 @@ impl Store {
         record: &mut Stored,
         status: DepartureStatus,
     ) -> Result<(), k8s::Error> {
+        self.save_within(MAX_OWED, record, status).await
+    }
+
+    /// Stores the working copy if the API server lacks it. No deletion waits for this, so only a
+    /// refusal ends the trying.
+    pub async fn settle(&self, machine: &Key, uid: &str) -> Result<(), k8s::Error> {
+        let owed = (self.working.locked().get(&id(machine, uid)))
+            .and_then(|working| working.owed.map(|_| working.record.clone()));
+        let Some(mut record) = owed else {
+            return Ok(());
+        };
+        let status = record.status.clone();
+        self.save_within(Duration::MAX, &mut record, status).await
+    }
+
+    async fn save_within(
+        &self,
+        patience: Duration,
+        record: &mut Stored,
+        status: DepartureStatus,
+    ) -> Result<(), k8s::Error> {
         let id = id(&record.machine(), &record.spec.machine_uid);
         let owed = self
             .working
@@ -199,7 +220,7 @@ impl Store {
         };
         self.working.locked().insert(id, working);
         match result {
-            Err(error) if error.is_refusal() || owed.is_some_and(|at| at.elapsed() > MAX_OWED) => {
+            Err(error) if error.is_refusal() || owed.is_some_and(|at| at.elapsed() > patience) => {
                 tracing::warn!(%error, "keeping this Departure in memory only");
                 Ok(())
             }

@@ -58,11 +58,12 @@ impl Engine {
             status.note("The Machine is gone.".into(), now);
         }
         let held = status.outcome.map_or(0, |outcome| outcome.held_seconds);
-        self.departures.save(record, status).await?;
-        if !announced {
+        let saved = self.departures.save(record, status).await;
+        // After any other failure the working copy says that this was done.
+        if !announced && !saved.as_ref().is_err_and(k8s::Error::is_stale) {
             self.metrics.released(reason, held);
         }
-        Ok(())
+        saved
     }
 
     /// Closes the records of Machines by this name that have gone, and removes expired ones.
@@ -70,13 +71,19 @@ impl Engine {
     pub(super) async fn close_records(&self, machine: &Key) -> Next {
         let mut expiries = Vec::new();
         for known in self.departures.known(machine) {
+            let uid = &known.spec.machine_uid;
+            // No later pass would save it.
+            if known.status.is_over() {
+                self.departures.settle(machine, uid).await?;
+            }
             if self.is_present(&known) {
                 continue;
             }
             let Some(gone_at) = known.status.machine_gone_at else {
-                self.close(machine, &known.spec.machine_uid).await?;
+                self.close(machine, uid).await?;
                 continue;
             };
+            self.departures.forget(machine, uid);
             let left = (gone_at + self.settings.departure_retention).since(Time::now());
             if left.is_zero() {
                 self.departures.delete(&known).await?;
@@ -95,6 +102,7 @@ impl Engine {
             if let Some(mut record) = found.filter(|r| r.status.phase != Phase::Gone && !r.foreign)
             {
                 self.conclude(&mut record, Phase::Gone).await?;
+                self.departures.settle(machine, uid).await?;
             }
         }
         self.departures.forget(machine, uid);

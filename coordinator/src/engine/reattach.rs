@@ -111,11 +111,10 @@ impl Engine {
             let uid = &known.spec.machine_uid;
             if let Some(mut record) = self.departures.load(machine, uid).await? {
                 let status = followed(&record);
-                let saved = self.save_moves(&mut record, status).await;
+                self.save_moves(&mut record, status).await?;
                 if record.status.phase == Phase::Gone {
                     self.departures.forget(machine, uid);
                 }
-                saved?;
             }
         }
         Ok(())

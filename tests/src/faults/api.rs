@@ -104,7 +104,7 @@ impl Relay {
         let (method, path) = (&head.method, head.uri.path());
         self.faults.delay(Fault::SlowRequest).await;
         self.stall_if_crashed().await;
-        if let Some((status, reason)) = self.refusal(method) {
+        if let Some((status, reason)) = self.refusal(method, &body) {
             return failure(status, reason);
         }
 
@@ -154,12 +154,12 @@ impl Relay {
         }
     }
 
-    fn refusal(&self, method: &Method) -> Option<(StatusCode, &'static str)> {
+    fn refusal(&self, method: &Method, body: &[u8]) -> Option<(StatusCode, &'static str)> {
         // A 409 to a POST would say that the object exists, which no API server says falsely.
         let updates = matches!(*method, Method::PUT | Method::PATCH);
         if matches!(self.role, Role::Workload) && self.faults.strikes(Fault::WorkloadOutage) {
             Some((StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable"))
-        } else if self.faults.strikes(Fault::Throttled) {
+        } else if self.faults.throttles(body) {
             Some((StatusCode::TOO_MANY_REQUESTS, "TooManyRequests"))
         } else if updates && self.faults.strikes(Fault::Conflict) {
             Some((StatusCode::CONFLICT, "Conflict"))

@@ -59,6 +59,7 @@ struct State {
     counted: Box<dyn Fn(&str) -> bool + Send>,
     crashed_on: Option<String>,
     refused: BTreeSet<String>,
+    throttle_next: Option<&'static str>,
 }
 
 impl Injector {
@@ -71,12 +72,25 @@ impl Injector {
             counted: Box::new(|_| true),
             crashed_on: None,
             refused: BTreeSet::new(),
+            throttle_next: None,
         }))
     }
 
     /// Makes an API fault strike this share, from 0 to 1, of what it can strike.
     pub fn set(&self, fault: Fault, rate: f64) {
         lock(&self.0).rates.insert(fault, rate);
+    }
+
+    /// Gives a 429 to the next request whose body has this text.
+    pub fn throttle_next(&self, text: &'static str) {
+        lock(&self.0).throttle_next = Some(text);
+    }
+
+    pub(super) fn throttles(&self, body: &[u8]) -> bool {
+        let is_due = |text: &mut &str| String::from_utf8_lossy(body).contains(*text);
+        let due = lock(&self.0).throttle_next.take_if(is_due).is_some();
+        self.count(Fault::Throttled, due.into());
+        due || self.strikes(Fault::Throttled)
     }
 
     /// Switches every fault off. A crash that has happened stands.

@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use unmoor_tests::{
+    faults::{Fault, Proxied},
     kubernetes::{
-        api::{items, text},
+        api::{is_deleting, items, text},
         kinds::{DEPARTURE, NAMESPACE},
     },
     world::World,
@@ -12,7 +13,7 @@ use unmoor_tests::{
 
 use crate::support::{
     EXCLUDE_WAIT, Paper, Scene, annotate, assert_mentions, time,
-    worlds::{PATIENT, kubectl, patient},
+    worlds::{PATIENT, kubectl, metric, patient},
 };
 
 #[test]
@@ -53,6 +54,27 @@ fn a_departure_keeps_the_evidence_the_clocks_the_timeline_and_the_outcome() -> R
     for word in ["InUseInGuest", "Detached", "gone"] {
         assert!(steps.any(|what| what.contains(word)), "{word}: {last:#}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_failed_write_of_how_a_deletion_ended_is_made_again() -> Result<()> {
+    let world = World::new("owed")?;
+    let proxied = Proxied::start(&world, 0, PATIENT)?;
+    let (scene, infra) = Scene::with_slow_provider(&world, "worker")?;
+    scene.hold()?;
+
+    proxied.faults.throttle_next(r#""phase":"Released""#);
+    scene.shows(&[])?;
+    scene.wait_departure("the release", |status| status["phase"] == "Released")?;
+
+    proxied.faults.throttle_next(r#""phase":"Gone""#);
+    world.wait_until("the VM's deletion", || Ok(is_deleting(&infra.seen())))?;
+    infra.clear_finalizers()?;
+    scene.wait_departure("the record to close", |status| status["phase"] == "Gone")?;
+    assert_eq!(proxied.faults.struck(Fault::Throttled), 2);
+    let releases = metric(&world.coordinator, "unmoor_releases_total", &["Detached"])?;
+    assert_eq!(releases, Some(1));
     Ok(())
 }
 
