@@ -79,13 +79,13 @@ impl Engine {
         (machine, cluster): (&Machine, &Cluster),
         workload: &Workload,
     ) -> Result<(), String> {
+        let excused = machine.is_paced() || machine.drain.excuse(Time::now()).is_some();
         let mut rules = None;
         let mut namespaces = HashMap::new();
         for pod in pods {
-            // Drain evicts the pods of a DaemonSet that no longer exists. Every node runs some
-            // DaemonSet's pod, so only one with a volume is worth a request.
+            // Drain evicts the pods of a DaemonSet that no longer exists.
             let owned = match &pod.daemon_set {
-                Some(name) if pod.has_volumes() => {
+                Some(name) if !excused || !pod.claims.is_empty() => {
                     let owner = Key::new(&pod.key.namespace, name);
                     workload.daemon_set_exists(&owner).await?
                 }
