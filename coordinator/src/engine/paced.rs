@@ -1,7 +1,7 @@
 //! A paced drain's reads and writes. A pod's turn is stored before the pod is evicted, so that a
 //! crash cannot forget a volume that is away.
 
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
 use super::{Engine, Next, Wake, depart::Case};
 use crate::{
@@ -40,13 +40,13 @@ impl Engine {
         status.hooked = true;
         if drain.handed_over.is_none() && machine.drain.due {
             let pods = self.advance(case, &mut drain, &mut report).await;
+            // A failed save keeps what `advance` changed, which would then not be reported again.
+            self.publish(case, &mut report, &mut status).await;
             self.evict(case, &pods, &mut drain, (record, &mut status), &mut report)
                 .await?;
         }
 
-        for note in std::mem::take(&mut report.notes) {
-            status.note(note, now);
-        }
+        self.publish(case, &mut report, &mut status).await;
         if !evidence.at_hook {
             status.record(evidence, &verdict, drain.message(&report), true, now);
         }
@@ -55,9 +55,6 @@ impl Engine {
             status.note_once(why.note(), now);
         }
         status.paced_drain = Some(drain);
-        for (reason, note) in &report.warnings {
-            self.tell(machine, (true, "Drain"), reason, note).await;
-        }
         self.save_moves(record, status).await?;
         if freed {
             for other in self.pacing_beside(machine) {
@@ -73,6 +70,17 @@ impl Engine {
         self.tell(machine, tone, "PacedDrainEnded", &note).await;
         writes::annotate(&self.api, machine, &[names::HOOK], None).await?;
         Ok(case.next(None))
+    }
+
+    /// Takes the report's notes to the timeline and its warnings to Events.
+    async fn publish(&self, case: &Case<'_>, report: &mut Report, status: &mut DepartureStatus) {
+        for note in take(&mut report.notes) {
+            status.note(note, case.now);
+        }
+        for (reason, note) in take(&mut report.warnings) {
+            self.tell(case.machine, (true, "Drain"), &reason, &note)
+                .await;
+        }
     }
 
     /// Moves on the pods that are under way. Returns the Node's pods, if any may be evicted.
@@ -120,8 +128,9 @@ impl Engine {
     ) -> Result<(), k8s::Error> {
         let (workload, due) = (case.workload, drain.due(pods, report));
         let mut chosen = due.at_once;
+        let mut lock = None;
         if !due.in_turn.is_empty() {
-            let _lock = workload.turns.lock().await;
+            lock = Some(workload.turns.lock().await);
             let others = self.turns_beside(case.machine);
             let free = case.cluster.pace.turns().saturating_sub(others.len());
             let mut refused = None;
@@ -149,11 +158,13 @@ impl Engine {
             {
                 drain.set(pod, State::Leaving);
             }
-            if drain.under_way().count() > 0 {
-                status.paced_drain = Some(drain.clone());
-                self.save_moves(record, status.clone()).await?;
-            }
         }
+        // A turn from an earlier pass may be only in the working copy.
+        if (lock.is_some() || !chosen.is_empty()) && drain.under_way().count() > 0 {
+            status.paced_drain = Some(drain.clone());
+            self.save_moves(record, status.clone()).await?;
+        }
+        drop(lock);
         for pod in chosen {
             match workload.evict(pod, false).await {
                 Ok(()) => report

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::{Value, json};
 use unmoor_tests::{
-    faults::Proxied,
+    faults::{Fault, Proxied},
     host::wait::{stays, wait_until},
     kubernetes::api::items,
     scene::{PACING_HOOK, Scene, annotate},
@@ -181,6 +181,24 @@ fn progress(paced: &Paced) -> Result<(Vec<Value>, Vec<usize>)> {
         pods.map(|pod| pod["state"].clone()).collect(),
         paced.evicted(),
     ))
+}
+
+#[test]
+fn a_turn_that_could_not_be_stored_is_stored_before_the_eviction() -> Result<()> {
+    let world = world_with("paced-owed", PACED_DRAIN, "true")?;
+    let paced = Paced::new(&world, "worker", 1)?;
+    let proxied = Proxied::start(&world, 0, PATIENT)?;
+    paced.scene.silence();
+    paced.report()?;
+    proxied.faults.throttle_next(r#""state":"Leaving""#);
+    // The first is the dry run.
+    (proxied.faults).crash_after(2, |write| write.contains("/eviction"));
+    paced.scene.delete()?;
+    paced.wait_evicted(1)?;
+    wait_until("the crash", || Ok(proxied.faults.crashed_on().is_some()))?;
+    assert_eq!(proxied.faults.struck(Fault::Throttled), 1);
+    assert_eq!(progress(&paced)?.0, ["Leaving"]);
+    Ok(())
 }
 
 /// The coordinator dies after its first write, then after its second, and so on. The count starts
