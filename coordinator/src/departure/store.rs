@@ -140,10 +140,7 @@ impl Store {
 
     /// Without a request: the records of all Machines that have had this name, newest last.
     pub fn known(&self, machine: &Key) -> Vec<Stored> {
-        let mut records: Vec<Stored> = (self.working.locked().range(id(machine, "")..))
-            .take_while(|((key, _), _)| key == machine)
-            .map(|(_, working)| working.record.clone())
-            .collect();
+        let mut records = self.map_working(machine, |working| working.record.clone());
         for stored in self.mirror.indexed(&machine.to_string()) {
             if records.iter().all(|record| record.key != stored.key) {
                 records.push(Stored::clone(&stored));
@@ -151,6 +148,19 @@ impl Store {
         }
         records.sort_by_key(|record| record.status.timeline.first().map(|entry| entry.at));
         records
+    }
+
+    /// For how long writes of those records have been failing.
+    pub fn owed_for(&self, machine: &Key) -> Duration {
+        let since = self.map_working(machine, |working| working.owed);
+        (since.into_iter().flatten().min()).map_or(Duration::ZERO, |at| at.elapsed())
+    }
+
+    fn map_working<T>(&self, machine: &Key, pick: impl Fn(&Working) -> T) -> Vec<T> {
+        (self.working.locked().range(id(machine, "")..))
+            .take_while(|((key, _), _)| key == machine)
+            .map(|(_, working)| pick(working))
+            .collect()
     }
 
     /// The working copy, else a live read.
@@ -179,8 +189,8 @@ impl Store {
         self.save_within(MAX_OWED, record, status).await
     }
 
-    /// Stores the working copy if the API server lacks it. No deletion waits for this, so only a
-    /// refusal ends the trying.
+    /// Stores the working copy if the API server lacks it. For a deletion that has ended, so
+    /// every failure but a refusal is an error, however long it has lasted.
     pub async fn settle(&self, machine: &Key, uid: &str) -> Result<(), k8s::Error> {
         let owed = (self.working.locked().get(&id(machine, uid)))
             .and_then(|working| working.owed.map(|_| working.record.clone()));

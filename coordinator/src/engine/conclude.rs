@@ -63,7 +63,11 @@ impl Engine {
         if !announced && !saved.as_ref().is_err_and(k8s::Error::is_stale) {
             self.metrics.released(reason, held);
         }
-        saved
+        saved?;
+        (self
+            .departures
+            .settle(&record.machine(), &record.spec.machine_uid))
+        .await
     }
 
     /// Closes the records of Machines by this name that have gone, and removes expired ones.
@@ -72,23 +76,24 @@ impl Engine {
         let mut expiries = Vec::new();
         for known in self.departures.known(machine) {
             let uid = &known.spec.machine_uid;
+            let present = self.is_present(&known);
+            let gone_at = known.status.machine_gone_at.filter(|_| !present);
+            let left =
+                gone_at.map(|at| (at + self.settings.departure_retention).since(Time::now()));
+            if left.is_some_and(|left| left.is_zero()) {
+                self.departures.forget(machine, uid);
+                self.departures.delete(&known).await?;
+                continue;
+            }
             // No later pass would save it.
             if known.status.is_over() {
                 self.departures.settle(machine, uid).await?;
             }
-            if self.is_present(&known) {
-                continue;
-            }
-            let Some(gone_at) = known.status.machine_gone_at else {
-                self.close(machine, uid).await?;
-                continue;
-            };
-            self.departures.forget(machine, uid);
-            let left = (gone_at + self.settings.departure_retention).since(Time::now());
-            if left.is_zero() {
-                self.departures.delete(&known).await?;
-            } else {
+            if let Some(left) = left {
+                self.departures.forget(machine, uid);
                 expiries.push(left);
+            } else if !present {
+                self.close(machine, uid).await?;
             }
         }
         Ok(expiries.into_iter().min())
@@ -102,7 +107,6 @@ impl Engine {
             if let Some(mut record) = found.filter(|r| r.status.phase != Phase::Gone && !r.foreign)
             {
                 self.conclude(&mut record, Phase::Gone).await?;
-                self.departures.settle(machine, uid).await?;
             }
         }
         self.departures.forget(machine, uid);

@@ -68,6 +68,7 @@ impl Engine {
             return Ok(None);
         }
         if !hooked && record.status.outcome.is_some() {
+            self.departures.settle(&machine.key, &machine.uid).await?;
             return Ok(None);
         }
         let Some(workload) = self.workloads.of(cluster) else {

@@ -45,7 +45,8 @@ use crate::{
 /// Hooks for a whole fleet must not queue in front of a deletion's requests.
 const MAX_BACKGROUND_REQUESTS: usize = 8;
 
-const CLOSE_RETRY: Duration = Duration::from_secs(1);
+const MIN_CLOSE_RETRY: Duration = Duration::from_secs(1);
+const MAX_CLOSE_RETRY: Duration = Duration::from_mins(1);
 
 pub enum Wake {
     Machine(Key),
@@ -226,15 +227,16 @@ impl Engine {
 
     /// One pass. After a failure the cache may be what is wrong, so a retry reads live.
     async fn reconcile(&self, key: &Key, retrying: bool) -> Next {
+        let later = || (self.departures.owed_for(key) / 2).clamp(MIN_CLOSE_RETRY, MAX_CLOSE_RETRY);
         // An earlier namesake's record must not stand in this Machine's way.
         let expiry = self.close_records(key).await.unwrap_or_else(|error| {
             if !error.is_stale() {
                 tracing::warn!(%error, "cannot close a Departure");
             }
-            Some(CLOSE_RETRY)
+            Some(later())
         });
         // Neither must a record of where volumes went.
-        let unsaved = self.trail(key).await.err().map(|_| CLOSE_RETRY);
+        let unsaved = self.trail(key).await.err().map(|_| later());
         let expiry = expiry.into_iter().chain(unsaved).min();
         let Some(cached) = self.machines.get(key) else {
             self.clouds.forget(key);
@@ -278,7 +280,7 @@ impl Engine {
             Some(cluster) if machine.stage == Stage::Running => {
                 self.protect(&machine, &cluster).await
             }
-            Some(cluster) => self.depart(&machine, &cluster).await,
+            Some(cluster) => Box::pin(self.depart(&machine, &cluster)).await,
         }
     }
 

@@ -113,6 +113,7 @@ impl Engine {
                 let status = followed(&record);
                 self.save_moves(&mut record, status).await?;
                 if record.status.phase == Phase::Gone {
+                    self.departures.settle(machine, uid).await?;
                     self.departures.forget(machine, uid);
                 }
             }

@@ -8,7 +8,7 @@ use unmoor_tests::{
         api::{is_deleting, items, text},
         kinds::{DEPARTURE, NAMESPACE},
     },
-    world::World,
+    world::{Options, World},
 };
 
 use crate::support::{
@@ -75,6 +75,23 @@ fn a_failed_write_of_how_a_deletion_ended_is_made_again() -> Result<()> {
     assert_eq!(proxied.faults.struck(Fault::Throttled), 2);
     let releases = metric(&world.coordinator, "unmoor_releases_total", &["Detached"])?;
     assert_eq!(releases, Some(1));
+    Ok(())
+}
+
+#[test]
+fn a_failed_write_of_what_was_observed_is_made_again() -> Result<()> {
+    let options = Options {
+        mode: Some("observe"),
+        ..Options::default()
+    };
+    let world = World::with("owed-observed", &options)?;
+    let proxied = Proxied::start(&world, 0, PATIENT)?;
+    let (scene, _infra) = Scene::with_slow_provider(&world, "worker")?;
+    proxied.faults.throttle_next(r#""kind":"Observed""#);
+    scene.shows(&[])?;
+    scene.delete()?;
+    scene.wait_departure("the outcome", |it| it["outcome"]["kind"] == "Observed")?;
+    assert_eq!(proxied.faults.struck(Fault::Throttled), 1);
     Ok(())
 }
 
