@@ -10,7 +10,8 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, NamedGroup, RootCertStore,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, ServerName, pem::PemObject},
 };
 use tokio::{net::TcpStream, time::timeout};
@@ -179,12 +180,31 @@ fn trust(pem: &[u8]) -> Result<TlsConnector, Cause> {
     if roots.is_empty() {
         return Err("it holds no PEM certificate".into());
     }
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut config = ClientConfig::builder_with_provider(provider)
+    let mut config = ClientConfig::builder_with_provider(Arc::new(provider()))
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(config).into())
+}
+
+/// The client's first group is the one used. By default that is P-384, which costs both ends many
+/// times what X25519 does, and the coordinator pays for a whole fleet at once.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange")]
+fn provider() -> CryptoProvider {
+    let mut provider = rustls::crypto::ring::default_provider();
+    (provider.kx_groups).sort_by_key(|group| group.name() != NamedGroup::X25519);
+    provider
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cheapest_key_exchange_is_offered_first_and_the_others_still_are() {
+        let offered: Vec<_> = provider().kx_groups.iter().map(|it| it.name()).collect();
+        assert_eq!(offered[0], NamedGroup::X25519);
+        assert!(offered.contains(&NamedGroup::secp256r1));
+    }
 }

@@ -58,6 +58,8 @@ pub fn acceptor(cert: &Path, key: &Path) -> Result<TlsAcceptor, Error> {
         .with_no_client_auth()
         .with_cert_resolver(Arc::new(files));
     config.alpn_protocols = vec![b"h2".to_vec()];
+    // Agents never resume a session.
+    config.send_tls13_tickets = 0;
     Ok(Arc::new(config).into())
 }
 
