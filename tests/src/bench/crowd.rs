@@ -16,7 +16,10 @@ use tokio::{
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::{Code, Status, transport::Endpoint};
+use tonic::{
+    Code, Status,
+    transport::{ClientTlsConfig, Endpoint},
+};
 use unmoor_proto::v1::{
     Disk, DiskIdentity, GuestVolume, HoldKind, Holder, ReportRequest, Snapshot, Transport,
     UseState, agent_service_client::AgentServiceClient,
@@ -35,6 +38,14 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(2500);
 const LONGEST_PAUSE_AFTER_STANDBY: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Has this process offer the key exchange that the real agent does. Call it before any use of TLS.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange")]
+pub fn prefer_x25519() -> Result<()> {
+    let mut provider = rustls::crypto::ring::default_provider();
+    (provider.kx_groups).sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    (provider.install_default().ok()).context("TLS is already in use")
+}
+
 /// Dropping it ends them all.
 pub struct Crowd {
     connected: Arc<AtomicUsize>,
@@ -43,6 +54,7 @@ pub struct Crowd {
 
 struct Agent {
     endpoint: Endpoint,
+    trust: ClientTlsConfig,
     cluster: String,
     token: String,
     snapshot: watch::Receiver<Snapshot>,
@@ -58,6 +70,7 @@ impl Crowd {
         let tasks = members.iter().map(|member| {
             let agent = Agent {
                 endpoint: endpoint.clone(),
+                trust: coordinator.trust(),
                 cluster: cluster.into(),
                 token: member.token.clone(),
                 snapshot: member.snapshot.subscribe(),
@@ -104,7 +117,9 @@ impl Agent {
         let (reports, stream) = mpsc::unbounded_channel();
         let stream = UnboundedReceiverStream::new(stream);
         let request = introduce(stream, &self.cluster, &self.token)?;
-        let mut client = AgentServiceClient::new(self.endpoint.connect().await?);
+        // Made anew, as the real agent's is, so that no session is resumed.
+        let endpoint = self.endpoint.clone().tls_config(self.trust.clone())?;
+        let mut client = AgentServiceClient::new(endpoint.connect().await?);
         let mut rescans = client.report(request).await?.into_inner();
         self.is_connected = true;
         self.connected.fetch_add(1, Ordering::Relaxed);

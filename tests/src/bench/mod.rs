@@ -98,6 +98,7 @@ pub fn run(options: &Options) -> Result<()> {
     // Each simulated agent is a socket here and another in the coordinator.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    crowd::prefer_x25519()?;
 
     let measure = |parts: &[Part], report: &mut Report| {
         let is_wanted = |part: &&Part| options.part.is_empty() || options.part.contains(part);

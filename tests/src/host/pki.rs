@@ -8,6 +8,11 @@ use std::{
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
+/// P-256, which the chart also has cert-manager make.
+pub fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 /// A serving certificate for loopback, from a new CA of its own.
 pub struct ServingCertificate {
     /// The CA, as PEM.
@@ -29,8 +34,8 @@ impl ServingCertificate {
         authority
             .distinguished_name
             .push(DnType::CommonName, "rig CA");
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-        let key = KeyPair::generate()?;
+        let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
+        let key = new_key()?;
         let names = ["127.0.0.1", "localhost"].iter().chain(more);
         let names: Vec<_> = names.map(ToString::to_string).collect();
         let cert = CertificateParams::new(names)?.signed_by(&key, &authority)?;

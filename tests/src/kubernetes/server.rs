@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rcgen::KeyPair;
 use serde_json::json;
 
 use super::{Api, kinds::CSI_DRIVER};
@@ -16,7 +15,7 @@ use crate::{
     binaries::tool,
     host::{
         free_address,
-        pki::ServingCertificate,
+        pki::{ServingCertificate, new_key},
         process::{Process, command},
         random_hex, scratch,
     },
@@ -124,7 +123,7 @@ fn start_apiserver(
     real_pods: bool,
     flags: &[&str],
 ) -> Result<Process> {
-    let signing_key = KeyPair::generate()?;
+    let signing_key = new_key()?;
     fs::write(dir.join("sa.key"), signing_key.serialize_pem())?;
     fs::write(dir.join("sa.pub"), signing_key.public_key_pem())?;
     let mut apiserver = command(tool("kube-apiserver")?);

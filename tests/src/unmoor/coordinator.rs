@@ -58,9 +58,11 @@ impl Coordinator {
 
     /// The same, for a gRPC client that trusts its CA.
     pub fn endpoint(&self) -> Result<Endpoint> {
-        let ca = Certificate::from_pem(&self.certificate.ca);
-        let tls = ClientTlsConfig::new().ca_certificate(ca);
-        Ok(Endpoint::from_shared(self.url())?.tls_config(tls)?)
+        Ok(Endpoint::from_shared(self.url())?.tls_config(self.trust())?)
+    }
+
+    pub fn trust(&self) -> ClientTlsConfig {
+        ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&self.certificate.ca))
     }
 
     /// Its command line. Each of `flags`, such as `("--doubt-timeout", "2s")`, adds to the rig's
