@@ -109,6 +109,7 @@ impl<'a> Deletion<'a> {
         let patience = self.soak.options.patience;
         let (mut began, mut changed, mut nudged) = (Instant::now(), Instant::now(), Instant::now());
         let (mut holdable_since, mut calm) = (None, None);
+        let mut leaked = Vec::new();
         while !self.judge()? {
             if self.host.advance()? {
                 (changed, nudged) = (Instant::now(), Instant::now());
@@ -126,7 +127,12 @@ impl<'a> Deletion<'a> {
             }
 
             let truth = self.host.truth.borrow().clone();
-            let standing = truth.leaves_standing(&verdict.reason, &verdict.message);
+            for volume in truth.volumes.iter().filter(|volume| volume.leaked) {
+                if !leaked.contains(&volume.claim) {
+                    leaked.push(volume.claim.clone());
+                }
+            }
+            let standing = truth.leaves_standing(&verdict.reason, &verdict.message, &leaked);
             holdable_since = ((standing || truth.may_be_held()) && !self.host.mended)
                 .then(|| holdable_since.unwrap_or_else(Instant::now));
             if self.soak.options.mends

@@ -125,11 +125,14 @@ impl Truth {
     /// The reasons that a release could truthfully give now.
     pub fn reasons(&self) -> Vec<&'static str> {
         let rows = [self.rows(self.guest_heard), self.rows(true)].concat();
+        // If this is the guest's last word, it will stand once the VolumeAttachment has gone.
+        let idle = (self.volumes.iter()).any(|volume| volume.in_guest() && !volume.in_use());
         // These are true of the whole machine, whatever its volumes' rows are.
         let causes = [
             (self.timed_out, "TimedOut"),
             (self.node_down, "NodeDown"),
             (self.wait_excluded, "NotDrained"),
+            (idle && !self.guest_heard, "Leftovers"),
         ];
         let causes = causes.into_iter().filter(|(applies, _)| *applies);
         (rows.into_iter().filter(|(hook, _)| *hook != Hook::Hold))
@@ -187,16 +190,20 @@ impl Truth {
         self.holding().next().is_some()
     }
 
-    /// Whether a condition holds for a disk that dies with the VM, on the last word of a guest that
-    /// can no longer give a full answer. That word stands though the disk may have left since.
-    pub fn leaves_standing(&self, reason: &str, message: &str) -> bool {
-        let accused = |volume: &VolumeTruth| {
+    /// Whether a condition holds on the last word of a guest that can no longer give a full answer,
+    /// for a disk that dies with the VM or one of the claims that have `leaked`. That word stands
+    /// though the volume may have left since.
+    pub fn leaves_standing(&self, reason: &str, message: &str, leaked: &[String]) -> bool {
+        let accused = |volume: &&VolumeTruth| {
             (message.lines())
                 .any(|line| line.contains("Guest, last heard") && line.contains(&volume.claim))
         };
-        reason == "DataAtRisk"
-            && !self.guest_heard
-            && self.volumes.iter().any(|v| v.dies_with_vm && accused(v))
+        let was_so = |volume: &VolumeTruth| match reason {
+            "DataAtRisk" => volume.dies_with_vm,
+            "InUseInGuest" => leaked.contains(&volume.claim),
+            _ => false,
+        };
+        !self.guest_heard && self.volumes.iter().filter(accused).any(was_so)
     }
 
     /// Whether a condition names a volume that holds the Machine, and gives a reason that is true
@@ -285,5 +292,24 @@ mod tests {
         assert!(!leak.bears_out("InUseInGuest", "something is mounted"));
         assert!(!leak.bears_out("StillAttached", "PVC data is attached"));
         assert!(!truth(|_| {}).bears_out("InUseInGuest", "PVC data is mounted"));
+    }
+
+    #[test]
+    fn a_last_word_stands_only_if_it_was_true_and_the_guest_is_still_unheard() {
+        let (mut clear, leaked) = (truth(|_| {}), ["data".to_owned()]);
+        let message = "* Guest, last heard: PVC data is mounted";
+        assert!(!clear.leaves_standing("InUseInGuest", message, &leaked));
+        clear.guest_heard = false;
+        assert!(clear.leaves_standing("InUseInGuest", message, &leaked));
+        assert!(!clear.leaves_standing("InUseInGuest", message, &[]));
+        assert!(!clear.leaves_standing("DataAtRisk", message, &leaked));
+    }
+
+    #[test]
+    fn an_idle_disk_can_outlast_its_attachment_only_in_an_unheard_guests_last_word() {
+        let mut idle = truth(|v| (v.disk, v.attachment) = (true, Some(true)));
+        assert!(!idle.reasons().contains(&"Leftovers"));
+        idle.guest_heard = false;
+        assert!(idle.reasons().contains(&"Leftovers"));
     }
 }
