@@ -2,6 +2,8 @@
 
 pub mod text;
 
+use std::collections::HashSet;
+
 /// Messages and services of `unmoor.v1`.
 #[allow(clippy::pedantic)]
 pub mod v1 {
@@ -28,14 +30,15 @@ impl v1::Transport {
 }
 
 impl v1::Snapshot {
-    /// Disks with a live filesystem that is neither a listed volume's nor the host's. Each may be
-    /// a leak from before the agent arrived.
+    /// Disks that are neither a listed volume's nor the host's, and that have a live filesystem or
+    /// are [unclaimed](v1::Disk::unclaimed). Each may be a leak that the agent never saw begin.
     pub fn unexplained_disks(&self) -> impl Iterator<Item = &v1::Disk> {
-        self.disks.iter().filter(|disk| {
-            !disk.filesystem.is_empty()
+        let in_volumes: HashSet<_> = self.volumes.iter().flat_map(|v| &v.disks).collect();
+        self.disks.iter().filter(move |disk| {
+            (disk.unclaimed || !disk.filesystem.is_empty())
                 && !disk.host_owned
                 && disk.state() != v1::UseState::Dead
-                && !self.volumes.iter().any(|v| v.disks.contains(&disk.name))
+                && !in_volumes.contains(&disk.name)
         })
     }
 }

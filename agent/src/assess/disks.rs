@@ -76,6 +76,7 @@ pub fn all<'a>(node: &Node<'a>, holds: &Holds<'_>) -> BTreeMap<&'a str, Disk> {
             host_owned,
             parents: device.parents.clone(),
             holders: ranked(holders),
+            ..Disk::default()
         };
         (&*device.name, disk)
     });

@@ -36,6 +36,7 @@ pub fn snapshot(node: &Node<'_>, findings: &Findings) -> (Snapshot, Vec<bool>) {
         problems: facts.problems.clone(),
         warnings: facts.warnings.iter().cloned().chain(unexamined).collect(),
         truncated: facts.truncated,
+        ..Snapshot::default()
     };
     (snapshot, traces)
 }

@@ -75,6 +75,7 @@ pub fn assess<'a>(
         },
         holders: ranked(holders),
         remembered: record.mounts.is_empty(),
+        ..GuestVolume::default()
     })
 }
 
