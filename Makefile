@@ -43,7 +43,7 @@ help:
 	@echo 'make check            lints and unit tests'
 	@echo 'make images           OCI archives in $(TARGET)/images [PROFILE=release] [ARCHS="amd64 arm64"]'
 	@echo 'make push REGISTRY=r  copy those to your registry'
-	@echo 'make manifests        regenerate the CRD and the plain manifests'
+	@echo 'make manifests        regenerate the CRD, the plain manifests and the table of drivers'
 
 images:
 	deploy/images/build $(or $(PROFILE),release) $(ARCHS)
@@ -54,6 +54,7 @@ push:
 manifests:
 	$(BUILD)
 	deploy/generate $(TARGET)/debug/unmoor-coordinator
+	$(TARGET)/debug/examples/driver-table docs/drivers.md
 
 demo: tools
 	$(BUILD)

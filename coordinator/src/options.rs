@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, ValueEnum, builder::ArgPredicate};
+use unmoor_proto::drivers::Profiles;
 
 use crate::{
     cloud::platforms,
@@ -101,6 +102,9 @@ pub struct Settings {
     /// [default: the doubt timeout, but from 10s to 30s]
     #[arg(long, env = "UNMOOR_RECONNECT_GRACE", value_name = "DURATION", value_parser = humantime::parse_duration)]
     reconnect_grace: Option<Duration>,
+    /// A YAML file that adds driver profiles, or overrides the built-in ones
+    #[arg(long, env = "UNMOOR_DRIVER_PROFILES", value_name = "FILE", value_parser = |file: &str| Profiles::load(file))]
+    driver_profiles: Option<Profiles>,
     /// More CSI drivers whose volumes are destroyed with the VM
     #[arg(long, env = "UNMOOR_AT_RISK_DRIVERS", value_name = "DRIVER,...", value_delimiter = ',', value_parser = driver)]
     at_risk_drivers: Vec<String>,
@@ -162,10 +166,15 @@ impl Settings {
         })
     }
 
+    pub fn profiles(&self) -> Profiles {
+        self.driver_profiles.clone().unwrap_or_default()
+    }
+
     pub fn risks(&self) -> RiskList {
         RiskList {
             added: self.at_risk_drivers.clone(),
             removed: self.not_at_risk_drivers.clone(),
+            profiles: self.profiles(),
         }
     }
 }

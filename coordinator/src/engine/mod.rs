@@ -115,7 +115,8 @@ impl Engine {
                 settings.tunnel_destination(),
                 waker.clone(),
                 shutdown.clone(),
-            ),
+            )
+            .with_profiles(settings.profiles()),
             clouds: Clouds::new(api.with_own_queue(MAX_BACKGROUND_REQUESTS), &settings),
             metrics: Arc::default(),
             passes: broadcast::Sender::new(1024),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use unmoor_proto::text::printable;
 
 use super::{
-    drivers::{disk_key, is_disk, same_disk, serial_marks},
+    drivers::{RiskList, disk_key, same_disk, serial_marks},
     ledger::{Ledger, add},
 };
 use crate::{
@@ -84,6 +84,7 @@ pub fn testimony(
     volume: &Volume,
     disk: Option<&Disk>,
     reading: &Reading,
+    risks: &RiskList,
     overall: &Testimony,
 ) -> Testimony {
     if let Some(disk) = disk {
@@ -100,7 +101,7 @@ pub fn testimony(
     }
     let drivers = reading.drivers();
     let never_answered = drivers.is_empty() && overall.finding == Finding::Unknown;
-    let listable = is_disk(&volume.id)
+    let listable = risks.is_disk(&volume.id)
         && (drivers.contains(&volume.id.driver) || (never_answered && volume.attaches));
     match overall.finding {
         Finding::NotAsked => overall.clone(),

@@ -1,10 +1,13 @@
-//! What is known about particular CSI drivers: how their disks show in a guest, and whether
-//! deleting the VM destroys them.
+//! Driver profiles put to use: how a volume's disks show in a guest, and whether deleting the VM
+//! destroys them.
 //!
 //! A volume and a disk each yield *marks*, and they match when they share one. Marks are plain
 //! strings so that they can be indexed and stored.
 
-use unmoor_proto::v1::{Disk, Transport};
+use unmoor_proto::{
+    drivers::{Clue, Profiles, Traits},
+    v1::{Disk, Transport},
+};
 
 use crate::verdict::VolumeId;
 
@@ -14,7 +17,6 @@ pub const CINDER: &str = "cinder.csi.openstack.org";
 pub const AZURE: &str = "disk.csi.azure.com";
 pub const GCE: &str = "pd.csi.storage.gke.io";
 pub const ELF: &str = "com.smartx.elf-csi-driver";
-const CLOUDSTACK: &str = "csi.cloudstack.apache.org";
 
 /// virtio-blk cuts a serial to this many bytes.
 const VIRTIO_SERIAL_BYTES: usize = 20;
@@ -23,57 +25,15 @@ const MIN_DISTINCTIVE_CHARS: usize = 16;
 
 const UUID_CHARS: usize = 32;
 
-/// Where a driver's volumes keep something that the guest can see. A key names a value in the
-/// VolumeAttachment's metadata or the PV's attributes; no other value of theirs is ever read,
-/// since some drivers put credentials there.
-#[derive(Clone, Copy)]
-enum Clue {
-    Handle,
-    /// The handle's last path segment, also with `_regional` appended.
-    DiskName,
-    /// The UUID that the handle ends in.
-    TrailingUuid,
-    Value(&'static str),
-    /// The WWN at the end of a `/dev/disk/by-id/wwn-0x…` path, which names a slot.
-    WwnSlot(&'static str),
-    AzureLun(&'static str),
-    XenDevice(&'static str),
-}
-
-/// Matched by suffix, because some drivers are deployed under a prefix.
-const DRIVERS: &[(&str, &[Clue])] = &[
-    (VSPHERE, &[Clue::Value("diskUUID")]),
-    (EBS, &[Clue::Handle, Clue::XenDevice("devicePath")]),
-    (CINDER, &[Clue::Handle]),
-    (AZURE, &[Clue::AzureLun("LUN")]),
-    (GCE, &[Clue::DiskName]),
-    (CLOUDSTACK, &[Clue::Handle]),
-    (
-        "csi.trident.netapp.io",
-        &[
-            Clue::Value("iscsiLunSerial"),
-            Clue::Value("fcpLunSerial"),
-            Clue::Value("nvmeNamespaceUUID"),
-        ],
-    ),
-    ("rbd.csi.ceph.com", &[Clue::TrailingUuid]),
-    ("driver.longhorn.io", &[Clue::Handle]),
-    ("csi.hetzner.cloud", &[Clue::Handle]),
-    (
-        "dobs.csi.digitalocean.com",
-        &[Clue::Value("dobs.csi.digitalocean.com/volume-name")],
-    ),
-    ("csi.kubevirt.io", &[Clue::Value("serial")]),
-    ("csi.proxmox.sinextra.dev", &[Clue::WwnSlot("DevicePath")]),
-];
-
-/// The marks of a volume. `value` looks a key up in its attachment metadata or attributes.
+/// The marks of a volume. `value` looks a key up in its attachment metadata or attributes. Only the
+/// keys that a clue names are read, since some drivers put credentials there.
 pub fn volume_marks<'a>(
+    profiles: &Profiles,
     driver: &str,
     handle: &str,
     value: impl Fn(&str) -> Option<&'a str>,
 ) -> Vec<String> {
-    let Some((_, clues)) = DRIVERS.iter().find(|(name, _)| driver.ends_with(name)) else {
+    let Some(clues) = profiles.clues(driver) else {
         let distinctive = plain(handle).len() >= MIN_DISTINCTIVE_CHARS;
         return id_mark(handle)
             .filter(|_| distinctive)
@@ -81,8 +41,8 @@ pub fn volume_marks<'a>(
             .collect();
     };
     let mut marks = Vec::new();
-    for clue in *clues {
-        match *clue {
+    for clue in clues {
+        match clue {
             Clue::Handle => marks.extend(serial_marks(handle)),
             Clue::DiskName => {
                 let name = last_segment(handle);
@@ -185,37 +145,43 @@ pub fn disk_key(driver: &str, handle: &str) -> String {
     format!("vmdk:{}", file.trim_end_matches(".vmdk"))
 }
 
-/// Whether a platform that knows this volume's driver would list it among a VM's disks.
-pub fn is_disk(volume: &VolumeId) -> bool {
-    let not_attached = ["file:", "local-ebs://"];
-    !volume.handle.is_empty() && !not_attached.iter().any(|p| volume.handle.starts_with(p))
-}
-
-/// Which volumes are destroyed with their VM.
+/// The driver profiles, and the flags that overrule them on which volumes die with their VM.
 #[derive(Clone, Debug, Default)]
 pub struct RiskList {
-    /// Drivers that the operator added to the built-in list.
+    /// The drivers in `--at-risk-drivers`.
     pub added: Vec<String>,
-    /// Drivers that the operator took off it.
+    /// The drivers in `--not-at-risk-drivers`.
     pub removed: Vec<String>,
+    pub profiles: Profiles,
 }
 
 impl RiskList {
-    /// `cloud_says` overrules the built-in list, but not a driver that the operator added.
-    pub fn dies_with_vm(&self, volume: &VolumeId, cloud_says: Option<bool>) -> bool {
-        let built_in = match volume.driver.as_str() {
-            VSPHERE => volume.handle.to_ascii_lowercase().contains(".vmdk") || is_path(volume),
-            CLOUDSTACK | ELF => true,
-            _ => false,
-        };
-        let listed = !self.removed.contains(&volume.driver);
-        (listed && self.added.contains(&volume.driver)) || cloud_says.unwrap_or(listed && built_in)
+    /// What the volume's profile says. For risk, ask [`RiskList::dies_with_vm`].
+    pub fn traits(&self, volume: &VolumeId) -> Traits {
+        self.profiles.of(&volume.driver, &volume.handle)
     }
-}
 
-/// An in-tree vSphere volume may leave the extension off its `[datastore] path`.
-fn is_path(volume: &VolumeId) -> bool {
-    volume.handle.starts_with('[')
+    /// Whether nothing but an assumption says that the volume outlives its VM: its CSI driver has
+    /// no profile, and neither flag names it.
+    pub fn is_assumed(&self, volume: &VolumeId) -> bool {
+        let driver = &volume.driver;
+        let flagged = self.added.contains(driver) || self.removed.contains(driver);
+        super::is_csi(driver) && !flagged && !self.traits(volume).known
+    }
+
+    /// Whether a platform that knows this volume's driver would list it among a VM's disks.
+    pub fn is_disk(&self, volume: &VolumeId) -> bool {
+        !volume.handle.is_empty() && self.traits(volume).listed_by_cloud
+    }
+
+    /// `cloud_says` overrules a built-in profile, but not an operator who says that it dies.
+    pub fn dies_with_vm(&self, volume: &VolumeId, cloud_says: Option<bool>) -> bool {
+        let traits = self.traits(volume);
+        let listed = !self.removed.contains(&volume.driver);
+        let declared = self.added.contains(&volume.driver)
+            || (traits.dies_with_vm && traits.risk_from_operator);
+        (listed && declared) || cloud_says.unwrap_or(listed && traits.dies_with_vm)
+    }
 }
 
 /// A serial as it is, and as virtio-blk cuts it with or without its punctuation.

@@ -9,7 +9,7 @@ use super::{
     ledger::{Ledger, add},
 };
 use crate::{
-    verdict::{Finding, Testimony, Volume},
+    verdict::{Finding, Testimony, Volume, VolumeId},
     workload::{
         View,
         objects::{Attachment, Pod, claim_key},
@@ -41,7 +41,8 @@ pub fn enter<'a>(
         volume.attaches = true;
         add(&mut volume.attachments, [attachment.name.clone()]);
         add(&mut volume.marks, attachment.marks.iter().cloned());
-        let by_handle = volume_marks(&volume.id.driver, &volume.id.handle, |_| None);
+        let VolumeId { driver, handle, .. } = &volume.id;
+        let by_handle = volume_marks(&ledger.risks.profiles, driver, handle, |_| None);
         add(&mut volume.marks, by_handle);
         let entry = claims.entry(index).or_default();
         entry.attachments.push(attachment);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use unmoor_proto::text::printable;
 
-use super::drivers::{handle_key, volume_marks};
+use super::drivers::{RiskList, handle_key, volume_marks};
 use crate::{
     verdict::{Volume, VolumeId},
     workload::objects::PersistentVolume,
@@ -25,6 +25,7 @@ pub trait Catalog {
 
 pub struct Ledger<'a> {
     pub catalog: &'a dyn Catalog,
+    pub risks: &'a RiskList,
     pub volumes: Vec<Volume>,
     /// A volume was left out because the list is full.
     pub overflowed: bool,
@@ -32,9 +33,10 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     /// Starts from the volumes already on record, in the same order.
-    pub fn new(catalog: &'a dyn Catalog, known: &[Volume]) -> Self {
+    pub fn new(catalog: &'a dyn Catalog, risks: &'a RiskList, known: &[Volume]) -> Self {
         let mut ledger = Self {
             catalog,
+            risks,
             volumes: known.to_vec(),
             overflowed: false,
         };
@@ -56,7 +58,7 @@ impl<'a> Ledger<'a> {
             handle: printable(handle, MAX_NAME_CHARS),
         };
         let mut found = Volume {
-            marks: volume_marks(&id.driver, &id.handle, |_| None),
+            marks: volume_marks(&self.risks.profiles, &id.driver, &id.handle, |_| None),
             id,
             ..Volume::default()
         };

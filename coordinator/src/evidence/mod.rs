@@ -46,7 +46,7 @@ pub struct Sources<'a> {
 /// What each witness says about the machine as a whole, and about each of its volumes.
 pub fn hear(sources: &Sources<'_>) -> (Witnesses, Vec<Volume>) {
     let Sources { view, memory, .. } = *sources;
-    let mut ledger = Ledger::new(sources.catalog, &memory.volumes);
+    let mut ledger = Ledger::new(sources.catalog, sources.risks, &memory.volumes);
     let vm_stopped = sources.cloud.power() != Power::On;
     let mut claims = kubernetes::enter(&mut ledger, view, vm_stopped);
     // Serials from the cloud find disks in the guest, and volumes from the guest find cloud disks.
@@ -107,7 +107,8 @@ pub fn hear(sources: &Sources<'_>) -> (Witnesses, Vec<Volume>) {
             kubernetes: claims.testimony(volume, view, &overall.kubernetes),
             cloud: Testimony::default(),
         };
-        volume.said.cloud = cloud::testimony(volume, disk, sources.cloud, &overall.cloud);
+        volume.said.cloud =
+            cloud::testimony(volume, disk, sources.cloud, sources.risks, &overall.cloud);
         if volume.said.guest == overall.guest && has_left(volume, sources) {
             before.guest = Testimony::default();
         }

@@ -71,9 +71,12 @@ struct Table<T> {
     index: HashMap<String, Vec<Key>>,
 }
 
+type Reader<T> = Box<dyn Fn(&DynamicObject) -> T + Send + Sync>;
+
 pub struct Mirror<T> {
     table: Mutex<Table<T>>,
     health: watch::Sender<Health>,
+    read: Option<Reader<T>>,
 }
 
 impl<T> Default for Mirror<T> {
@@ -84,11 +87,25 @@ impl<T> Default for Mirror<T> {
                 index: HashMap::new(),
             }),
             health: watch::Sender::new(Health::Starting),
+            read: None,
         }
     }
 }
 
 impl<T: Mirrored> Mirror<T> {
+    /// A mirror that uses `read` in place of [`Mirrored::from_object`].
+    pub fn reading(read: impl Fn(&DynamicObject) -> T + Send + Sync + 'static) -> Self {
+        Self {
+            read: Some(Box::new(read)),
+            ..Self::default()
+        }
+    }
+
+    /// What this mirror would keep of an object.
+    pub fn read(&self, object: &DynamicObject) -> T {
+        (self.read.as_ref()).map_or_else(|| T::from_object(object), |read| read(object))
+    }
+
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
         self.table.locked().objects.get(key).cloned()
     }
@@ -181,7 +198,7 @@ impl<T: Mirrored> Mirror<T> {
             match event {
                 Event::Init => listed.clear(),
                 Event::InitApply(object) => {
-                    listed.insert(T::key_of(&object), T::from_object(&object));
+                    listed.insert(T::key_of(&object), self.read(&object));
                 }
                 Event::InitDone => {
                     self.replace_all(std::mem::take(&mut listed), changed);
@@ -190,7 +207,7 @@ impl<T: Mirrored> Mirror<T> {
                     self.set_health(Health::Synced);
                 }
                 Event::Apply(object) => {
-                    self.put(&T::key_of(&object), Some(T::from_object(&object)), changed);
+                    self.put(&T::key_of(&object), Some(self.read(&object)), changed);
                 }
                 Event::Delete(object) => self.put(&T::key_of(&object), None, changed),
             }

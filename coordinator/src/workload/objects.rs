@@ -1,6 +1,7 @@
 //! A workload cluster's objects, as far as Unmoor cares.
 
 use kube::{ResourceExt, api::DynamicObject};
+use unmoor_proto::drivers::Profiles;
 
 pub use super::pods::{AgentPod, Pod, Treatment};
 use super::sources;
@@ -116,10 +117,8 @@ impl Attachment {
     pub fn kind() -> Kind {
         Kind::new("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments")
     }
-}
 
-impl Mirrored for Attachment {
-    fn from_object(object: &DynamicObject) -> Self {
+    pub fn read(object: &DynamicObject, profiles: &Profiles) -> Self {
         let data = &object.data;
         let driver = data.text("/spec/attacher");
         let persistent_volume = data.text("/spec/source/persistentVolumeName");
@@ -140,8 +139,14 @@ impl Mirrored for Attachment {
             deleting: object.metadata.deletion_timestamp.is_some(),
             attach_error: error("/status/attachError"),
             detach_error: error("/status/detachError"),
-            marks: volume_marks(driver, "", |key| metadata[key].as_str()),
+            marks: volume_marks(profiles, driver, "", |key| metadata[key].as_str()),
         }
+    }
+}
+
+impl Mirrored for Attachment {
+    fn from_object(object: &DynamicObject) -> Self {
+        Self::read(object, &Profiles::default())
     }
 
     fn keys(&self) -> Vec<String> {
@@ -178,10 +183,8 @@ impl PersistentVolume {
     pub fn kind() -> Kind {
         Kind::new("v1", "PersistentVolume", "persistentvolumes")
     }
-}
 
-impl Mirrored for PersistentVolume {
-    fn from_object(object: &DynamicObject) -> Self {
+    pub fn read(object: &DynamicObject, profiles: &Profiles) -> Self {
         let spec = &object.data["spec"];
         let (driver, handle) = sources::from_spec(spec).unwrap_or_default();
         let attributes = &spec["csi"]["volumeAttributes"];
@@ -189,7 +192,7 @@ impl Mirrored for PersistentVolume {
             spec.text("/claimRef/namespace"),
             spec.text("/claimRef/name"),
         );
-        let mut marks = volume_marks(&driver, &handle, |key| attributes[key].as_str());
+        let mut marks = volume_marks(profiles, &driver, &handle, |key| attributes[key].as_str());
         marks.sort();
         Self {
             counts: spec.get("hostPath").is_none(),
@@ -206,6 +209,12 @@ impl Mirrored for PersistentVolume {
                 handle,
             },
         }
+    }
+}
+
+impl Mirrored for PersistentVolume {
+    fn from_object(object: &DynamicObject) -> Self {
+        Self::read(object, &Profiles::default())
     }
 
     fn keys(&self) -> Vec<String> {

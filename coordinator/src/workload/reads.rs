@@ -94,7 +94,7 @@ impl Workload {
                 view.current = true;
                 view.tenant = Tenant::of(machine, found.as_ref().map(Node::from_object));
                 view.attachments = (attachments.iter().flatten())
-                    .map(Attachment::from_object)
+                    .map(|object| self.attachments.read(object))
                     .filter(|attachment| attachment.node == node && view.tenant.owns(attachment))
                     .collect();
             }

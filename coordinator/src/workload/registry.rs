@@ -6,16 +6,21 @@ use std::{
     time::Duration,
 };
 
+use kube::api::DynamicObject;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
+use unmoor_proto::drivers::Profiles;
 
-use super::{Link, Workload};
+use super::{
+    Link, Workload,
+    objects::{Attachment, PersistentVolume},
+};
 use crate::{
     Lock,
     engine::Waker,
     guest::{Agents, tunnel::Destination},
-    k8s::{Api, Key, Mirror},
+    k8s::{Api, Key, Mirror, Mirrored},
     machines::Cluster,
 };
 
@@ -27,6 +32,7 @@ pub struct Workloads {
     tunnel: Option<Destination>,
     waker: Waker,
     shutdown: CancellationToken,
+    profiles: Profiles,
 }
 
 impl Workloads {
@@ -44,7 +50,14 @@ impl Workloads {
             tunnel,
             waker,
             shutdown,
+            profiles: Profiles::default(),
         }
+    }
+
+    /// Recognises volumes by these profiles, in place of the built-in ones.
+    #[must_use]
+    pub fn with_profiles(self, profiles: Profiles) -> Self {
+        Self { profiles, ..self }
     }
 
     pub fn get(&self, cluster: &Key) -> Option<Arc<Workload>> {
@@ -82,8 +95,8 @@ impl Workloads {
             link: watch::Sender::new(Link::Starting),
             suspect: Notify::new(),
             nodes: Mirror::default(),
-            attachments: Mirror::default(),
-            volumes: Mirror::default(),
+            attachments: self.mirror(Attachment::read),
+            volumes: self.mirror(PersistentVolume::read),
             drivers: Mirror::default(),
             agent_pods: Mirror::default(),
             tunnel: self.tunnel.clone(),
@@ -94,5 +107,10 @@ impl Workloads {
         tokio::spawn(workload.closed.clone().run_until_cancelled_owned(task));
         open.insert(cluster.clone(), workload.clone());
         Some(workload)
+    }
+
+    fn mirror<T: Mirrored>(&self, read: fn(&DynamicObject, &Profiles) -> T) -> Mirror<T> {
+        let profiles = self.profiles.clone();
+        Mirror::reading(move |object| read(object, &profiles))
     }
 }
