@@ -1,5 +1,5 @@
 //! Driver profiles: what is known about each storage driver. `drivers.yaml` is built in, and
-//! describes the format.
+//! docs/drivers.md describes the format.
 
 mod read;
 mod table;
