@@ -9,6 +9,7 @@
 //! This library serves the crate's own binaries. Programs should use the gRPC API in `unmoor-proto`.
 
 mod capi;
+mod clock;
 mod cloud;
 mod departure;
 mod engine;

@@ -6,6 +6,10 @@ pub const MODE_LABEL: &str = "unmoor.dev/mode";
 pub const SKIP_ANNOTATION: &str = "unmoor.dev/skip";
 /// The annotation that pins which VM a Machine is.
 pub const IDENTITY_ANNOTATION: &str = "unmoor.dev/identity";
+/// The Departure annotation that names the workload cluster, where the Machine's pin does not.
+pub const HOME_ANNOTATION: &str = "unmoor.dev/cluster-uid";
+/// The Departure annotation that says which steps of the clock its stored clocks allow for.
+pub const STEPPED_ANNOTATION: &str = "unmoor.dev/clock-stepped";
 /// The annotation that Cluster API waits for.
 pub const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/unmoor";
 /// The annotation under which a paced drain runs.

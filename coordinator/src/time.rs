@@ -12,7 +12,7 @@ pub struct Time(Timestamp);
 
 impl Time {
     pub fn now() -> Self {
-        Self::from_millis(Timestamp::now().as_millisecond())
+        crate::clock::read().now
     }
 
     /// Saturates at the end of time.
@@ -22,6 +22,12 @@ impl Time {
 
     pub fn millis(self) -> i64 {
         self.0.as_millisecond()
+    }
+
+    /// Later by this many milliseconds, or earlier.
+    #[must_use]
+    pub fn moved(self, millis: i64) -> Self {
+        Self::from_millis(self.millis().saturating_add(millis))
     }
 
     /// Zero if `earlier` is in fact later.
@@ -39,8 +45,7 @@ impl Add<Duration> for Time {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
-        let span = i64::try_from(span.as_millis()).unwrap_or(i64::MAX);
-        Self::from_millis(self.millis().saturating_add(span))
+        self.moved(i64::try_from(span.as_millis()).unwrap_or(i64::MAX))
     }
 }
 

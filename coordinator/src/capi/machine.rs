@@ -49,7 +49,6 @@ pub fn read(object: &DynamicObject, common: Machine) -> Machine {
         paused: has("cluster.x-k8s.io/paused"),
         unpaused_at: (paused.time("/lastTransitionTime"))
             .filter(|_| paused.text("/status") == "False"),
-        moving: has("clusterctl.cluster.x-k8s.io/delete-for-move"),
         stage,
         progress,
         drain: DrainStatus {

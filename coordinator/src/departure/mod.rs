@@ -5,6 +5,7 @@
 
 mod history;
 mod moves;
+mod salvage;
 mod store;
 
 use kube::CustomResource;
@@ -20,7 +21,7 @@ use crate::{
     verdict::{Clocks, Reason, Reattachment, Volume, Witnesses},
 };
 
-/// The format that this release writes. A later one is never read or overwritten.
+/// The format that this release writes. A later one is never overwritten.
 pub const FORMAT_VERSION: u32 = 1;
 
 /// The Machine whose deletion this records.

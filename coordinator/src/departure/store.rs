@@ -10,9 +10,10 @@ use std::{
 };
 
 use kube::api::DynamicObject;
+use serde::Deserialize;
 use serde_json::json;
 
-use super::{DepartureSpec, DepartureStatus, FORMAT_VERSION};
+use super::{DepartureSpec, DepartureStatus, FORMAT_VERSION, salvage};
 use crate::{
     Lock,
     k8s::{self, Api, Key, Kind, Mirror, Mirrored},
@@ -26,8 +27,12 @@ pub struct Stored {
     pub key: Key,
     pub spec: DepartureSpec,
     pub status: DepartureStatus,
-    /// A later release wrote it. It is left as it is, and `status` starts blank.
+    /// Another release wrote it. It is left as it is, and `status` starts with what can be read.
     pub foreign: bool,
+    /// The field of a foreign record that may hold evidence, and cannot be read.
+    pub lost: Option<String>,
+    /// It has an annotation that the API server lacks.
+    annotated: bool,
     /// Kept whole, so that labels and annotations that others added survive.
     metadata: kube::api::ObjectMeta,
 }
@@ -70,6 +75,16 @@ impl Stored {
         Key::new(&self.key.namespace, &self.spec.cluster)
     }
 
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        Some(self.metadata.annotations.as_ref()?.get(name)?)
+    }
+
+    /// Goes with the next save.
+    pub fn annotate(&mut self, name: &str, value: String) {
+        (self.metadata.annotations.get_or_insert_default()).insert(name.into(), value);
+        self.annotated = true;
+    }
+
     /// The index of records that follow a PersistentVolume.
     pub fn volume_index(cluster: &Key, volume: &str) -> String {
         format!("{cluster}/{volume}")
@@ -86,16 +101,19 @@ fn key_for(machine: &Key, uid: &str) -> Key {
 
 impl Mirrored for Stored {
     fn from_object(object: &DynamicObject) -> Self {
-        let spec: DepartureSpec =
-            serde_json::from_value(object.data["spec"].clone()).unwrap_or_default();
-        let status = (object.data.get("status").cloned()).unwrap_or_else(|| json!({}));
-        let status =
-            (serde_json::from_value(status).ok()).filter(|_| spec.format_version <= FORMAT_VERSION);
+        let (spec, unread) = salvage::fields::<DepartureSpec>(&object.data["spec"]);
+        let stored = (object.data.get("status").cloned()).unwrap_or_else(|| json!({}));
+        let whole = (DepartureStatus::deserialize(&stored).ok())
+            .filter(|_| unread.is_empty() && spec.format_version <= FORMAT_VERSION);
+        let foreign = whole.is_none();
+        let (status, lost) = whole.map_or_else(|| salvage::status(stored), |whole| (whole, None));
         Self {
             key: Key::of(object),
             spec,
-            foreign: status.is_none(),
-            status: status.unwrap_or_default(),
+            status,
+            foreign,
+            lost,
+            annotated: false,
             metadata: kube::api::ObjectMeta {
                 managed_fields: None,
                 ..object.metadata.clone()
@@ -163,16 +181,25 @@ impl Store {
             .collect()
     }
 
-    /// The working copy, else a live read.
+    /// The working copy, else a live read. A record whose evidence is lost is read each time, since
+    /// mending or deleting it is the way out.
     pub async fn load(&self, machine: &Key, uid: &str) -> Result<Option<Stored>, k8s::Error> {
         let key = key_for(machine, uid);
-        if let Some(working) = self.working.locked().get(&id(machine, uid)) {
+        if let Some(working) = self.working.locked().get(&id(machine, uid))
+            && working.record.lost.is_none()
+        {
             return Ok(Some(working.record.clone()));
         }
-        match self.api.get(&Stored::kind(), &key).await {
-            Err(error) if error.is_refusal() => Ok(None),
-            found => Ok(found?.as_ref().map(Stored::from_object)),
+        let mut found = match self.api.get(&Stored::kind(), &key).await {
+            // A refusal does not say that there is none.
+            Err(error) if error.is_refusal() => self.mirror.get(&key).as_deref().cloned(),
+            found => found?.as_ref().map(Stored::from_object),
+        };
+        if let Some(record) = found.as_mut().filter(|record| record.foreign) {
+            record.spec.machine.clone_from(&machine.name);
+            uid.clone_into(&mut record.spec.machine_uid);
         }
+        Ok(found)
     }
 
     pub async fn load_or_begin(&self, machine: &Machine) -> Result<Stored, k8s::Error> {
@@ -213,7 +240,8 @@ impl Store {
             .locked()
             .get(&id)
             .and_then(|working| working.owed);
-        let due = (owed.is_some() || record.status != status) && !record.foreign;
+        let due =
+            (owed.is_some() || record.annotated || record.status != status) && !record.foreign;
         record.status = status;
         let result = if due {
             self.write(record).await
@@ -271,6 +299,7 @@ impl Store {
             None => self.api.create(&kind, body(record)).await?,
         };
         record.metadata = Stored::from_object(&stored).metadata;
+        record.annotated = false;
         Ok(())
     }
 
@@ -338,5 +367,57 @@ mod tests {
         let mut record = version_1();
         record["spec"]["formatVersion"] = (FORMAT_VERSION + 1).into();
         assert!(open(record).foreign);
+    }
+
+    fn edited(pointer: &str, value: Value) -> Stored {
+        let mut record = version_1();
+        *record.pointer_mut(pointer).unwrap() = value;
+        open(record)
+    }
+
+    #[test]
+    fn evidence_outlives_whatever_else_cannot_be_read() {
+        let whole = open(version_1()).status;
+        for (pointer, value) in [
+            ("/spec/formatVersion", json!(FORMAT_VERSION + 1)),
+            ("/spec/node", json!({ "name": "node-1" })),
+            ("/status/reason", json!("Later")),
+            ("/status/phase", json!("Later")),
+            ("/status/volumes/0/reason", json!("Later")),
+            ("/status/witnesses/guest/finding", json!("Later")),
+            ("/status/timeline", json!("none")),
+        ] {
+            let opened = edited(pointer, value);
+            assert_eq!((opened.foreign, &opened.lost), (true, &None), "{pointer}");
+            assert_eq!(opened.spec.machine, "worker-1", "{pointer}");
+            assert_eq!(opened.status.volumes[0].volume, whole.volumes[0].volume);
+            assert_eq!(opened.status.clocks, whole.clocks, "{pointer}");
+            assert_eq!(opened.status.boot_id, whole.boot_id, "{pointer}");
+        }
+    }
+
+    #[test]
+    fn evidence_that_cannot_be_read_is_named() {
+        for (pointer, value, field) in [
+            (
+                "/status/volumes/0/guest/finding",
+                json!("Later"),
+                "status.volumes",
+            ),
+            ("/status/volumes", json!({ "pv-1": {} }), "status.volumes"),
+            ("/status/clocks/heldSince", json!(17), "status.clocks"),
+            ("/status", json!([1]), "status"),
+            (
+                "/status",
+                json!({ "phase": "Later", "remainingVolumes": 1, "disks": [{}] }),
+                "status.volumes",
+            ),
+        ] {
+            assert_eq!(
+                edited(pointer, value).lost.as_deref(),
+                Some(field),
+                "{pointer}"
+            );
+        }
     }
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Engine, Next, inquiry::Inquiry};
+use super::{Engine, Next, clocks, inquiry::Inquiry, unread};
 use crate::{
     departure::{DepartureStatus, Ending, Phase, Stored},
     k8s,
     machines::{Cluster, Infrastructure, Machine, Mode, writes},
     paced::Handover,
     time::Time,
-    verdict::{Clocks, Evidence, Finding, Policy, Reason, Verdict, verdict},
+    verdict::{Clocks, Evidence, Policy, Reason, Verdict, verdict},
     workload::Workload,
 };
 
@@ -76,16 +76,17 @@ impl Engine {
             return Ok(Some(RECHECK));
         };
 
-        let mut status = record.status.clone();
-        let inquiry = self.inquire(machine, cluster, &workload, &status).await;
+        let asking = self.inquire_at_home((machine, cluster), workload, &mut record);
+        let (workload, inquiry) = Box::pin(asking).await;
         let machine = &match &inquiry.cloud_scope {
             Some(scope) if machine.cloud_scope.is_none() => {
                 writes::pin_scope(&self.api, machine, scope).await?
             }
             _ => machine.clone(),
         };
-        let (evidence, now) = (&inquiry.evidence, Time::now());
-        let clocks = clocks(&status, machine, evidence, now);
+        let mut status = record.status.clone();
+        let (evidence, now) = (&inquiry.evidence, self.now_for(&mut record, &mut status));
+        let clocks = clocks::wound(status.clocks, machine, evidence, now);
         let case = Case {
             machine,
             cluster,
@@ -129,11 +130,13 @@ impl Engine {
         if let Some(drain) = &mut status.paced_drain {
             drain.handed_over.get_or_insert(Handover::OptedOut);
         }
+        let unread = unread::hold(record, evidence, &mut verdict, hooked);
         if hooked {
             status.reattachment =
                 (self.await_reattach(case, &mut verdict, status.reattachment.take())).await;
         }
-        status.record(evidence, &verdict, verdict.message(evidence), hooked, now);
+        let message = unread.unwrap_or_else(|| verdict.message(evidence));
+        status.record(evidence, &verdict, message, hooked, now);
         if let Some(it) = status.reattachment.as_ref().filter(|it| {
             before
                 .reattachment
@@ -209,12 +212,11 @@ impl Engine {
         if evidence.cluster_deleting {
             (grace, hiccup_ends) = (grace.min(TEARDOWN_GRACE), None);
         }
-        let active_since = self.active_since.get().copied().unwrap_or_else(Time::now);
         Policy {
             doubt_timeout: self.settings.doubt_timeout,
             hold_timeout: self.settings.hold_timeout,
             detach_timeout: machine.detach_timeout,
-            settled_at: (active_since + grace).max(hiccup_ends.unwrap_or_default()),
+            settled_at: (self.started() + grace).max(hiccup_ends.unwrap_or_default()),
         }
     }
 
@@ -223,7 +225,8 @@ impl Engine {
         let found = self.departures.load(&machine.key, &machine.uid).await?;
         if let Some(mut record) = found.filter(|record| !record.status.is_over()) {
             let mut status = record.status.clone();
-            status.pause(Time::now());
+            let now = self.now_for(&mut record, &mut status);
+            status.pause(now);
             self.departures.save(&mut record, status).await?;
         }
         Ok(Some(RECHECK * 6))
@@ -244,14 +247,4 @@ impl Engine {
         }
         Ok(None)
     }
-}
-
-fn clocks(status: &DepartureStatus, machine: &Machine, evidence: &Evidence, now: Time) -> Clocks {
-    let mut clocks = status.clocks;
-    let silent = evidence.said.kubernetes.finding == Finding::Unknown;
-    clocks.silent_since = silent.then(|| clocks.silent_since.unwrap_or(now));
-    clocks.detach_wait_since = clocks.detach_wait_since.or(machine.detach_wait_since);
-    // A pause that began and ended while no coordinator ran shows only in Cluster API's condition.
-    clocks.doubt_since = (clocks.doubt_since).max(clocks.doubt_since.and(machine.unpaused_at));
-    clocks
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{Engine, hearing::Hearing, pods::is_pacing};
 use crate::{
@@ -102,7 +102,7 @@ impl Engine {
             evidence.progress.extend(capi::machine::way_out(machine));
         }
         if evidence.cluster_deleting {
-            let _ = timeout(reads, confirm_disposable(workload, &mut evidence.volumes)).await;
+            confirm_disposable(workload, &mut evidence.volumes).await;
         }
         circumstances(evidence, &hearing, around.infrastructure, machine);
         if machine.node_unconfirmed
@@ -201,11 +201,11 @@ fn only_kubernetes_objects(evidence: &Evidence) -> bool {
 /// A last-minute change to Retain is how operators save a volume from a Cluster's deletion, so a
 /// cached reclaim policy decides only if the API server is gone.
 async fn confirm_disposable(workload: &Workload, volumes: &mut [Volume]) {
-    for volume in volumes {
-        if volume.dies_with_vm && volume.disposable {
-            volume.disposable = !workload.is_retained(&volume.id.persistent_volume).await;
-        }
-    }
+    let doomed = (volumes.iter_mut()).filter(|volume| volume.dies_with_vm && volume.disposable);
+    futures::future::join_all(doomed.map(|volume| async move {
+        volume.disposable = !workload.is_retained(&volume.id.persistent_volume).await;
+    }))
+    .await;
 }
 
 /// Fills in what is known of the Node and the VM.

@@ -5,17 +5,20 @@
 //! says what was decided, and `conclude` closes and expires the record.
 
 mod announce;
+mod clocks;
 mod clusters;
 mod conclude;
 mod credentials;
 mod depart;
 mod hearing;
+mod home;
 mod inquiry;
 mod paced;
 mod pods;
 mod protect;
 mod queue;
 mod reattach;
+mod unread;
 
 use std::{
     sync::{Arc, Mutex, OnceLock},
@@ -27,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::queue::Queue;
 use crate::{
-    Lock,
+    Lock, clock,
     cloud::Clouds,
     departure::{Store, Stored},
     k8s::{
@@ -89,7 +92,7 @@ pub struct Engine {
     protecting: Semaphore,
     waker: Waker,
     /// When this process began to decide.
-    active_since: OnceLock<Time>,
+    active_since: OnceLock<clock::Reading>,
     /// Who leads, while this process stands by.
     leader: Mutex<Option<String>>,
 }
@@ -197,7 +200,7 @@ impl Engine {
         for cluster in self.clusters.all() {
             self.connect(&cluster.key);
         }
-        self.active_since.get_or_init(Time::now);
+        self.active_since.get_or_init(clock::read);
         tracing::info!("watching Machines");
         let queue = Queue::new(self.clone());
         while let Some(wake) = inbox.recv().await {
@@ -273,7 +276,8 @@ impl Engine {
         };
         let cluster = cluster.as_ref().map(Cluster::from_object);
         match cluster {
-            _ if machine.uid != cached.uid || machine.moving => Ok(None),
+            // `clusterctl move` needs no arm: it pauses the Cluster, and Cluster API heeds only that.
+            _ if machine.uid != cached.uid => Ok(None),
             // With no Cluster there is nothing to ask, and nothing that could opt out.
             None if machine.stage > Stage::Running => self.opt_out(&machine).await,
             None => Ok(None),

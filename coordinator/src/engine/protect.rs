@@ -35,7 +35,7 @@ impl Engine {
         let pin = || {
             (self.workloads.of(cluster).zip(machine.node.as_ref()))
                 .filter(|_| mode != Mode::Off)
-                .and_then(|(workload, node)| workload.cached_tenant(machine, node).pin(machine))
+                .and_then(|(it, node)| it.cached_tenant(machine, node).pin(machine, it.uid()))
         };
         let mut stored = machine.clone();
         if !writes::hook_changes(machine, &hooks).is_empty() || pin().is_some() {

@@ -4,17 +4,21 @@ use std::{
     collections::HashMap,
     future::Future,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use kube::api::{
-    DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions,
+use http::{Response, header::DATE};
+use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
+use kube::{
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    client::ClientBuilder,
 };
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
+use tower::util::MapFutureLayer;
 
 use super::{Error, Forward, Key, Kind};
-use crate::{Lock, names::MANAGER};
+use crate::{Lock, clock, names::MANAGER};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -34,15 +38,25 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
+    pub fn new(config: kube::Config) -> Result<Self, kube::Error> {
+        Self::build(config, false)
+    }
+
+    /// A client whose server's replies set this process's clock.
+    pub fn keeping_time(config: kube::Config) -> Result<Self, kube::Error> {
+        Self::build(config, true)
+    }
+
+    fn build(mut config: kube::Config, keeps_time: bool) -> Result<Self, kube::Error> {
         // The client's own retries can land a write minutes after it was decided.
         config.default_retry = false;
         let authority = config.cluster_url.authority().map_or("", |a| a.as_str());
         let server = authority.rsplit('@').next().unwrap_or_default().to_owned();
         config.connect_timeout = Some(Duration::from_secs(5));
+        let timed = MapFutureLayer::new(move |reply| note_date(reply, keeps_time));
         Ok(Self {
             server: server.into(),
-            client: config.try_into()?,
+            client: ClientBuilder::try_from(config)?.with_layer(&timed).build(),
             permits: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
             discovered: Arc::default(),
         })
@@ -255,6 +269,20 @@ impl Api {
             _ => Ok(()),
         }
     }
+}
+
+async fn note_date<B, E>(
+    reply: impl Future<Output = Result<Response<B>, E>>,
+    keeps_time: bool,
+) -> Result<Response<B>, E> {
+    let sent = Instant::now();
+    let reply = reply.await?;
+    if let Some(date) = reply.headers().get(DATE).filter(|_| keeps_time)
+        && let Ok(date) = DateTimeParser::new().parse_timestamp(date)
+    {
+        clock::hear(date.into(), sent);
+    }
+    Ok(reply)
 }
 
 fn target(kind: &Kind, key: &Key) -> String {

@@ -66,6 +66,11 @@ impl Error {
         matches!(self.code, 400 | 403 | 404 | 405 | 413 | 422)
     }
 
+    /// The server said something, be it only that it cannot serve.
+    pub fn was_answered(&self) -> bool {
+        !matches!(self.code, 0 | 408)
+    }
+
     pub(super) fn is_transient(&self) -> bool {
         matches!(self.code, 0 | 429 | 500..)
     }

@@ -23,16 +23,20 @@ pub enum Error {
 /// The management cluster: the given file, else `KUBECONFIG`, `~/.kube/config` or the pod's own
 /// ServiceAccount.
 pub async fn management(path: Option<&Path>) -> Result<Api, Error> {
+    Api::keeping_time(management_config(path).await?).map_err(|error| unusable(&error))
+}
+
+async fn management_config(path: Option<&Path>) -> Result<kube::Config, Error> {
     if let Some(path) = path {
         parse(&std::fs::read(path)?)?;
         // Read by path, so that relative paths inside it resolve.
-        return connect(Kubeconfig::read_from(path).map_err(|e| describe(&e))?).await;
+        return resolve(Kubeconfig::read_from(path).map_err(|e| describe(&e))?).await;
     }
     match (Kubeconfig::from_env(), kube::Config::incluster()) {
-        (Ok(Some(kubeconfig)), _) => connect(kubeconfig).await,
+        (Ok(Some(kubeconfig)), _) => resolve(kubeconfig).await,
         (Err(error), _) => Err(describe(&error)),
-        (Ok(None), Ok(config)) => build(config),
-        (Ok(None), Err(_)) => connect(Kubeconfig::read().map_err(|e| describe(&e))?).await,
+        (Ok(None), Ok(config)) => Ok(config),
+        (Ok(None), Err(_)) => resolve(Kubeconfig::read().map_err(|e| describe(&e))?).await,
     }
 }
 
@@ -55,7 +59,7 @@ pub async fn workload(bytes: &[u8]) -> Result<Api, Error> {
         .find(|(_, used)| *used);
     match forbidden {
         Some((field, _)) => Err(Error::NotInline(field)),
-        None => connect(kubeconfig).await,
+        None => Api::new(resolve(kubeconfig).await?).map_err(|error| unusable(&error)),
     }
 }
 
@@ -64,14 +68,14 @@ fn parse(bytes: &[u8]) -> Result<Kubeconfig, Error> {
     Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}')).map_err(|error| describe(&error))
 }
 
-async fn connect(kubeconfig: Kubeconfig) -> Result<Api, Error> {
+async fn resolve(kubeconfig: Kubeconfig) -> Result<kube::Config, Error> {
     let options = KubeConfigOptions::default();
     let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
-    build(config.map_err(|error| describe(&error))?)
+    config.map_err(|error| describe(&error))
 }
 
-fn build(config: kube::Config) -> Result<Api, Error> {
-    Api::new(config).map_err(|error| Error::Unusable(one_line(&error)))
+fn unusable(error: &kube::Error) -> Error {
+    Error::Unusable(one_line(error))
 }
 
 pub fn describe(error: &KubeconfigError) -> Error {

@@ -139,6 +139,14 @@ impl<T: Mirrored> Mirror<T> {
         }
     }
 
+    /// Forgets everything, as if it had never run.
+    pub fn clear(&self) {
+        self.set_health(Health::Starting);
+        let mut table = self.table.locked();
+        table.objects.clear();
+        table.index.clear();
+    }
+
     pub fn health(&self) -> watch::Receiver<Health> {
         self.health.subscribe()
     }

@@ -41,6 +41,9 @@ pub struct Identity {
     pub node_uid: String,
     #[serde(rename = "systemUUID")]
     pub system_uuid: String,
+    /// The UID of the workload cluster's Namespace `kube-system`, where that is known.
+    #[serde(rename = "clusterUID", skip_serializing_if = "String::is_empty")]
+    pub cluster_uid: String,
 }
 
 impl Identity {
@@ -71,8 +74,6 @@ pub struct Machine {
     pub paused: bool,
     /// When Cluster API last noted the end of a pause.
     pub unpaused_at: Option<Time>,
-    /// `clusterctl move` is deleting this copy. No VM goes with it.
-    pub moving: bool,
     pub deleted_at: Option<Time>,
     pub stage: Stage,
     /// What its controller is doing, in words.

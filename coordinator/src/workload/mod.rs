@@ -1,6 +1,7 @@
 //! Workload clusters. Each has its own client, mirrors and task, so one that is down or slow
 //! delays no other.
 
+mod identity;
 pub mod objects;
 mod pods;
 mod reads;
@@ -9,7 +10,10 @@ mod sources;
 mod view;
 mod writes;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use k8s_openapi::ByteString;
 use tokio::{
@@ -23,12 +27,15 @@ pub use reads::attachment_names;
 pub use registry::Workloads;
 pub use view::{Tenant, View, differ};
 
-use self::objects::{AgentPod, Attachment, CsiDriver, Node, PersistentVolume};
+use self::{
+    identity::{Known, identify},
+    objects::{AgentPod, Attachment, CsiDriver, Node, PersistentVolume},
+};
 use crate::{
     engine::{Wake, Waker},
     evidence::Catalog,
     guest::{Agents, tunnel::Destination},
-    k8s::{Api, Health, Key, Kind, Mirror, Scope, kubeconfig},
+    k8s::{self, Api, Health, Key, Kind, Mirror, Scope, kubeconfig},
 };
 
 /// Polling needs no right to list Secrets. A failure has it reread at once.
@@ -41,15 +48,35 @@ const FIRST_CLIENT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 enum Link {
     Starting,
-    Up { api: Api, reviews: Box<Api> },
-    Down(String),
+    Up {
+        api: Api,
+        reviews: Box<Api>,
+    },
+    Down {
+        cause: String,
+        /// A server is there, though it is of no use.
+        answers: bool,
+    },
+}
+
+/// What a look at the kubeconfig Secret came to.
+enum Lookup {
+    Unchanged,
+    Reached {
+        bytes: Vec<u8>,
+        api: Api,
+        uid: String,
+    },
+    Unusable(String),
+    Unreached(k8s::Error),
 }
 
 pub struct Workload {
     pub cluster: Key,
-    uid: String,
+    /// The Cluster object's.
+    owner_uid: String,
     kubeconfig: Key,
-    pub agents: Agents,
+    pub agents: Arc<Agents>,
     /// Held by whichever paced drain is counting the Cluster's free turns and taking some.
     pub turns: tokio::sync::Mutex<()>,
     /// Where to find agents that do not dial in.
@@ -57,6 +84,7 @@ pub struct Workload {
     /// Cancelled when the Cluster goes or opts out, and at shutdown.
     pub closed: CancellationToken,
     link: watch::Sender<Link>,
+    known: Mutex<Known>,
     suspect: Notify,
     nodes: Mirror<Node>,
     attachments: Mirror<Attachment>,
@@ -83,7 +111,7 @@ impl Workload {
         match self.link.borrow().clone() {
             Link::Starting => Err("still connecting to the workload cluster".into()),
             Link::Up { api, reviews } => Ok((api, *reviews)),
-            Link::Down(cause) => Err(cause),
+            Link::Down { cause, .. } => Err(cause),
         }
     }
 
@@ -117,7 +145,10 @@ impl Workload {
         };
         let down = async {
             let mut link = self.link.subscribe();
-            drop(link.wait_for(|link| matches!(link, Link::Down(_))).await);
+            drop(
+                link.wait_for(|link| matches!(link, Link::Down { .. }))
+                    .await,
+            );
         };
         tokio::select! {
             () = listed => {}
@@ -129,20 +160,20 @@ impl Workload {
 
     /// Keeps a client built from the current kubeconfig Secret, and the mirrors running on it.
     async fn supervise(self: Arc<Self>, management: Api, resync: Duration, waker: Waker) {
-        let secret = &self.kubeconfig;
         let mut running: Option<(Vec<u8>, AbortOnDropHandle<()>)> = None;
         loop {
-            let connected = match read_kubeconfig(&management, secret).await {
-                Ok(bytes) if running.as_ref().is_some_and(|(old, _)| *old == bytes) => None,
-                Ok(bytes) => Some(match kubeconfig::workload(&bytes).await {
-                    Ok(api) => Ok((bytes, api)),
-                    Err(error) => Err(format!("cannot use Secret {secret}: {error}")),
-                }),
-                Err(cause) => Some(Err(cause)),
-            };
-            match connected {
-                Some(Ok((bytes, api))) => {
+            match self
+                .look_up(&management, running.as_ref().map(|(bytes, _)| &bytes[..]))
+                .await
+            {
+                Lookup::Unchanged => {}
+                Lookup::Reached { bytes, api, uid } => {
                     tracing::info!("using the workload cluster's current kubeconfig");
+                    if let Some((_, mirrors)) = running.take() {
+                        mirrors.abort();
+                        drop(mirrors.await);
+                    }
+                    self.arrive_at(uid);
                     let mirrors = self.clone().mirror(api.clone(), resync, waker.clone());
                     let task = tokio::spawn(mirrors.in_current_span());
                     running = Some((bytes, AbortOnDropHandle::new(task)));
@@ -151,20 +182,55 @@ impl Workload {
                     waker.wake(Wake::Cluster(self.cluster.clone()));
                 }
                 // Credentials that still work outlive a Secret that is missing or broken.
-                Some(Err(cause)) if running.is_some() && self.trouble().is_none() => {
+                Lookup::Unusable(cause) if running.is_some() && self.trouble().is_none() => {
                     tracing::warn!(cause, "keeping the previous kubeconfig");
                 }
-                Some(Err(cause)) if self.api().err().as_ref() != Some(&cause) => {
-                    tracing::warn!(cause, "cannot reach the workload cluster");
+                Lookup::Unusable(cause) => {
                     running = None;
-                    self.link.send_replace(Link::Down(cause));
+                    self.go_down(cause, false, &waker);
                 }
-                _ => {}
+                Lookup::Unreached(error) => {
+                    running = None;
+                    self.go_down(error.to_string(), error.was_answered(), &waker);
+                }
             }
             sleep(SECRET_RETRY).await;
             if self.trouble().is_none() {
                 let _ = timeout(SECRET_POLL, self.suspect.notified()).await;
             }
+        }
+    }
+
+    /// Reads the Secret, and asks which cluster it leads to. `in_use` is what it held before.
+    async fn look_up(&self, management: &Api, in_use: Option<&[u8]>) -> Lookup {
+        let secret = &self.kubeconfig;
+        let bytes = match read_kubeconfig(management, secret).await {
+            Ok(bytes) => bytes,
+            Err(cause) => return Lookup::Unusable(cause),
+        };
+        let current = self.api().ok().filter(|_| in_use == Some(&bytes));
+        let same = current.is_some();
+        let api = match current {
+            Some(api) => api,
+            None => match kubeconfig::workload(&bytes).await {
+                Ok(api) => api,
+                Err(error) => {
+                    return Lookup::Unusable(format!("cannot use Secret {secret}: {error}"));
+                }
+            },
+        };
+        match identify(&api).await {
+            Ok(uid) if !(same && self.is_known_as(&uid)) => Lookup::Reached { bytes, api, uid },
+            Err(error) if !same => Lookup::Unreached(error),
+            _ => Lookup::Unchanged,
+        }
+    }
+
+    fn go_down(&self, cause: String, answers: bool, waker: &Waker) {
+        if self.api().err().as_ref() != Some(&cause) {
+            tracing::warn!(cause, "cannot reach the workload cluster");
+            self.link.send_replace(Link::Down { cause, answers });
+            waker.wake(Wake::Cluster(self.cluster.clone()));
         }
     }
 

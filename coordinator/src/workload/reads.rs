@@ -9,7 +9,8 @@ use futures::future::try_join_all;
 use kube::api::ListParams;
 
 use super::{
-    Tenant, View, Workload,
+    Link, Tenant, View, Workload,
+    identity::identify,
     objects::{AgentPod, Attachment, Node, PersistentVolume, Pod, SCHEDULABLE, volume_key},
 };
 use crate::{
@@ -166,11 +167,19 @@ impl Workload {
         Ok(found.and_then(|n| n.metadata.labels).unwrap_or_default())
     }
 
-    /// Whether a live read shows that the PersistentVolume is to be kept after all.
+    /// Whether the PersistentVolume may be one to keep after all. Only a live read of another
+    /// reclaim policy says no, or a server that has gone, and so answers nothing else either.
     pub async fn is_retained(&self, name: &str) -> bool {
-        let Ok(api) = self.api() else { return false };
-        let live = api.get(&PersistentVolume::kind(), &Key::global(name)).await;
-        (live.ok().flatten()).is_some_and(|pv| !PersistentVolume::from_object(&pv).disposable)
+        let Ok(api) = self.api() else {
+            return matches!(*self.link.borrow(), Link::Down { answers: true, .. });
+        };
+        let (kind, key) = (PersistentVolume::kind(), Key::global(name));
+        match futures::join!(api.get(&kind, &key), identify(&api)) {
+            (Ok(found), _) => found.is_none_or(|pv| !PersistentVolume::from_object(&pv).disposable),
+            (Err(error), other) => {
+                error.was_answered() || other.err().is_none_or(|it| it.was_answered())
+            }
+        }
     }
 
     /// The running pods on a node that claim to be of the agent's DaemonSet.

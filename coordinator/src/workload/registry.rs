@@ -66,7 +66,7 @@ impl Workloads {
 
     /// Never that of an earlier Cluster with the same name.
     pub fn of(&self, cluster: &Cluster) -> Option<Arc<Workload>> {
-        (self.get(&cluster.key)).filter(|workload| workload.uid == cluster.uid)
+        (self.get(&cluster.key)).filter(|workload| workload.owner_uid == cluster.uid)
     }
 
     pub fn all(&self) -> Vec<Arc<Workload>> {
@@ -77,7 +77,7 @@ impl Workloads {
     /// if it is new.
     pub fn set(&self, cluster: &Key, to: Option<&Cluster>) -> Option<Arc<Workload>> {
         let mut open = self.open.locked();
-        let known = open.get(cluster).map(|it| (&it.uid, &it.kubeconfig));
+        let known = open.get(cluster).map(|it| (&it.owner_uid, &it.kubeconfig));
         if known == to.map(|it| (&it.uid, &it.kubeconfig)) {
             return None;
         }
@@ -87,12 +87,13 @@ impl Workloads {
         let to = to?;
         let workload = Arc::new(Workload {
             cluster: cluster.clone(),
-            uid: to.uid.clone(),
+            owner_uid: to.uid.clone(),
             kubeconfig: to.kubeconfig.clone(),
             turns: tokio::sync::Mutex::default(),
-            agents: Agents::new(cluster.clone(), self.waker.clone()),
+            agents: Arc::new(Agents::new(cluster.clone(), self.waker.clone())),
             closed: self.shutdown.child_token(),
             link: watch::Sender::new(Link::Starting),
+            known: Mutex::default(),
             suspect: Notify::new(),
             nodes: Mirror::default(),
             attachments: self.mirror(Attachment::read),

@@ -28,13 +28,16 @@ impl Tenant {
         }
     }
 
-    /// The pin to store on a Machine that has none. A reused Node object shows its last VM's UUID
-    /// until the new kubelet reports, so only a Ready one is believed.
-    pub fn pin(&self, machine: &Machine) -> Option<Identity> {
+    /// The pin to store on a running Machine that has none, or whose very VM is in another cluster
+    /// than its pin says, as after a rebuild. A reused Node object shows its last VM's UUID until
+    /// the new kubelet reports, so only a Ready one is believed.
+    pub fn pin(&self, machine: &Machine, cluster_uid: Option<String>) -> Option<Identity> {
         let Self::Own(node) = self else {
             return None;
         };
-        let due = machine.identity.is_none()
+        let outdated =
+            |pin: &Identity| (cluster_uid.as_ref()).is_some_and(|uid| *uid != pin.cluster_uid);
+        let due = machine.identity.as_ref().is_none_or(outdated)
             && node.readiness == Readiness::Ready
             && !node.system_uuid.is_empty();
         due.then(|| Identity {
@@ -43,6 +46,7 @@ impl Tenant {
             node: node.name.clone(),
             node_uid: node.uid.clone(),
             system_uuid: node.system_uuid.clone(),
+            cluster_uid: cluster_uid.unwrap_or_default(),
         })
     }
 

@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{Bytes, BytesMut};
 use http::{
     Method, Request, Response, StatusCode,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, DATE, RETRY_AFTER},
 };
 use http_body_util::{BodyExt, Either, Full, StreamBody};
 use hyper::{
@@ -16,6 +16,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use k8s_openapi::jiff::fmt::rfc2822::DateTimePrinter;
 use kube::{
     Client, Config,
     client::Body,
@@ -26,7 +27,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Fault, Injector, serve};
+use super::{Breakage, Fault, Injector, serve};
 use crate::{
     host::{RUNTIME, free_address},
     kubernetes::ControlPlane,
@@ -67,7 +68,7 @@ impl ApiProxy {
         let address = free_address()?;
         let task = serve(address, move |socket| {
             let relay = relay.clone();
-            let service = service_fn(move |request| relay.clone().answer(request));
+            let service = service_fn(move |request| relay.clone().dated(request));
             async move {
                 let served = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
                 // A coordinator that is killed leaves without a word.
@@ -98,6 +99,13 @@ fn redirect(kubeconfig: &str, proxy: SocketAddr) -> Result<String> {
 }
 
 impl Relay {
+    async fn dated(self: Arc<Self>, request: Request<Incoming>) -> Result<Reply> {
+        let mut reply = self.clone().answer(request).await?;
+        let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&self.faults.time())?;
+        reply.headers_mut().insert(DATE, date.parse()?);
+        Ok(reply)
+    }
+
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Reply> {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
@@ -106,6 +114,11 @@ impl Relay {
         self.stall_if_crashed().await;
         if let Some((status, reason)) = self.refusal(method, &body) {
             return failure(status, reason);
+        }
+        match self.faults.breakage(path).filter(|_| method == Method::GET) {
+            Some(Breakage::Fails(status)) => return failure(status, "Broken"),
+            Some(Breakage::Hangs) => pending().await,
+            None => {}
         }
 
         let mut request = Request::builder().method(method).uri(&head.uri);

@@ -6,6 +6,9 @@ use std::{
     time::Duration,
 };
 
+use http::StatusCode;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
 use crate::host::lock;
 
 /// Something that goes wrong around the coordinator.
@@ -48,6 +51,13 @@ impl Fault {
     ];
 }
 
+/// What becomes of the reads of one object.
+#[derive(Clone, Copy, Debug)]
+pub enum Breakage {
+    Fails(StatusCode),
+    Hangs,
+}
+
 /// What the proxies consult for each request and event.
 pub struct Injector(Mutex<State>);
 
@@ -60,6 +70,8 @@ struct State {
     crashed_on: Option<String>,
     refused: BTreeSet<String>,
     throttle_next: Option<&'static str>,
+    broken: Option<(String, Breakage)>,
+    clock_step: SignedDuration,
 }
 
 impl Injector {
@@ -73,6 +85,8 @@ impl Injector {
             crashed_on: None,
             refused: BTreeSet::new(),
             throttle_next: None,
+            broken: None,
+            clock_step: SignedDuration::ZERO,
         }))
     }
 
@@ -86,6 +100,26 @@ impl Injector {
         lock(&self.0).throttle_next = Some(text);
     }
 
+    /// Breaks every read of an object of this name, in place of any earlier one.
+    pub fn break_reads(&self, name: &str, how: Breakage) {
+        lock(&self.0).broken = Some((format!("/{name}"), how));
+    }
+
+    pub(super) fn breakage(&self, path: &str) -> Option<Breakage> {
+        let state = lock(&self.0);
+        let (suffix, how) = state.broken.as_ref()?;
+        path.ends_with(suffix).then_some(*how)
+    }
+
+    /// Sets the clock that the API servers' replies show this far from the true time.
+    pub fn set_clock(&self, ahead: SignedDuration) {
+        lock(&self.0).clock_step = ahead;
+    }
+
+    pub(super) fn time(&self) -> Timestamp {
+        Timestamp::now() + lock(&self.0).clock_step
+    }
+
     pub(super) fn throttles(&self, body: &[u8]) -> bool {
         let is_due = |text: &mut &str| String::from_utf8_lossy(body).contains(*text);
         let due = lock(&self.0).throttle_next.take_if(is_due).is_some();
@@ -97,6 +131,7 @@ impl Injector {
     pub fn stop(&self) {
         let mut state = lock(&self.0);
         state.rates.clear();
+        state.broken = None;
         state.writes_until_crash = None;
     }
 

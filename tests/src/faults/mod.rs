@@ -18,7 +18,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-pub use injector::{Fault, Injector};
+pub use injector::{Breakage, Fault, Injector};
 pub use streams::StreamProxy;
 
 use self::api::{ApiProxy, Role};

@@ -18,6 +18,7 @@ use crate::support::{
 
 const SKIP: &str = "unmoor.dev/skip";
 const PAUSED: &str = "cluster.x-k8s.io/paused";
+const MOVING: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 const IDENTITY: &str = "unmoor.dev/identity";
 
 fn wait_hooked(scene: &Scene, hooked: bool) -> Result<()> {
@@ -239,8 +240,7 @@ fn move_away(scene: &Scene) -> Result<Value> {
         Ok(condition(&scene.object.seen(), "Paused")["status"] == "True")
     })?;
     let old = scene.object.get()?;
-    let moving = "clusterctl.cluster.x-k8s.io/delete-for-move";
-    annotate(&scene.object, moving, Some(""))?;
+    annotate(&scene.object, MOVING, Some(""))?;
     scene.object.delete()?;
     scene.object.clear_finalizers()?;
     (scene.world).wait_until("the Machine to go", || Ok(scene.object.is_gone()))?;
@@ -281,6 +281,15 @@ fn a_moved_machine_is_no_departure_and_its_copy_is_protected() -> Result<()> {
     scene.wait_deleted()?;
     assert_eq!(scene.verdict().summary(), "True/Detached");
     Ok(())
+}
+
+#[test]
+fn the_mark_of_a_move_means_nothing_on_a_machine_that_is_not_paused() -> Result<()> {
+    let scene = Scene::with(patient()?, "marked", |machine| {
+        machine["metadata"]["annotations"][MOVING] = "".into();
+    })?;
+    scene.hold()?;
+    scene.finish()
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The verdict under every condition that an operator can meet, against a real API server and
 //! Cluster API's own controllers. Needs root.
 
+mod clocks;
 mod clusters;
 mod control;
 mod crashes;
@@ -20,3 +21,5 @@ mod risk;
 mod soak;
 mod stories;
 mod support;
+mod swaps;
+mod unread;
