@@ -31,7 +31,7 @@ clusterNamespaces:
 # More ConfigMaps or Secrets for each set, such as one that holds a pull secret.
 extraClusterResources: []
 
-# Every value of the chart in charts/unmoor-agent can be set here, apart from `dial`.
+# Every value of the chart in charts/unmoor-agent can be set here, apart from `dial` and `drivers`.
 agent:
   standalone: false
 
@@ -42,6 +42,11 @@ holdTimeout: ""
 # How long a Cluster with the annotation unmoor.dev/wait-for-reattach waits, unless that says.
 reattachTimeout: 90s
 departureRetention: 7d
+# Driver profiles that add to, or override, the built-in ones. See docs/drivers.md. They reach the
+# coordinator and the agents that this chart ships. For example:
+#   - name: disk.example.com
+#     deviceStays: true
+drivers: []
 # CSI drivers to add to, or take off, the list of those whose volumes are destroyed with the VM.
 atRiskDrivers: []
 notAtRiskDrivers: []

@@ -4,6 +4,7 @@
 mod charts;
 mod dial;
 mod docs;
+mod drivers;
 mod helm;
 mod images;
 mod lifecycle;

@@ -2,6 +2,10 @@
 {{- if $agent.Values.dial.coordinator }}
 {{- fail "a ClusterResourceSet cannot tell an agent its cluster's name: for dial mode, install the chart unmoor-agent in each cluster" }}
 {{- end }}
+{{- if $agent.Values.drivers }}
+{{- fail "set drivers, not agent.drivers: the coordinator and the agents must have the same profiles" }}
+{{- end }}
+{{- $_ := set $agent.Values "drivers" .Values.drivers }}
 {{- $namespaces := ternary .Values.clusterNamespaces list (empty (include "unmoor.onGardener" .)) }}
 {{- if and $namespaces (not .Values.tunnel.enabled) }}
 {{- fail "the agents shipped to clusterNamespaces need tunnel.enabled: turn it on, or set clusterNamespaces to []" }}

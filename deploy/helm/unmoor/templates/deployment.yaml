@@ -29,7 +29,7 @@ spec:
       labels:
         {{- toYaml (merge (include "unmoor.selector" . | fromYaml) (include "unmoor.podLabels" . | fromYaml)) | nindent 8 }}
       annotations:
-        {{- toYaml (merge (dict "kubectl.kubernetes.io/default-container" "coordinator") .Values.podAnnotations) | nindent 8 }}
+        {{- toYaml (merge (dict "kubectl.kubernetes.io/default-container" "coordinator") (include "unmoor.podAnnotations" . | fromYaml)) | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "unmoor.pod" . | nindent 6 }}
@@ -80,6 +80,9 @@ spec:
             - --{{ $flag }}={{ . }}
             {{- end }}
             {{- end }}
+            {{- if .Values.drivers }}
+            - --driver-profiles={{ include "unmoor.drivers.file" . }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -115,6 +118,10 @@ spec:
           {{- $secret := .Values.dial.tls.secretName | default (print $name "-tls") }}
           {{- $mounts = append $mounts (dict "name" "tls" "mountPath" "/etc/unmoor/tls" "readOnly" true) }}
           {{- $volumes = append $volumes (dict "name" "tls" "secret" (dict "secretName" $secret)) }}
+          {{- end }}
+          {{- if .Values.drivers }}
+          {{- $mounts = append $mounts (include "unmoor.drivers.mount" . | fromYaml) }}
+          {{- $volumes = append $volumes (include "unmoor.drivers.volume" . | fromYaml) }}
           {{- end }}
           {{- with $mounts }}
           volumeMounts:

@@ -41,6 +41,8 @@ dial:
 stateDir: /run/unmoor
 # Kernel names of disks that are the node's own, such as "sdb*".
 hostDevices: []
+# Driver profiles. Give the same ones as the coordinator has. See docs/drivers.md.
+drivers: []
 logFormat: json
 
 resources:

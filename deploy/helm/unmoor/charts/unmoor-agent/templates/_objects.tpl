@@ -56,9 +56,9 @@ spec:
     metadata:
       labels:
         {{- toYaml (merge (include "unmoor-agent.labels" . | fromYaml) .Values.podLabels) | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- with include "unmoor.podAnnotations" . }}
       annotations:
-        {{- toYaml . | nindent 8 }}
+        {{- . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: unmoor-agent
@@ -101,6 +101,10 @@ spec:
             - name: UNMOOR_HOST_DEVICES
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- if .Values.drivers }}
+            - name: UNMOOR_DRIVER_PROFILES
+              value: {{ include "unmoor.drivers.file" . }}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -128,6 +132,9 @@ spec:
           volumeMounts:
             - name: state
               mountPath: /run/unmoor
+            {{- if .Values.drivers }}
+            - {{ include "unmoor.drivers.mount" . | indent 14 | trim }}
+            {{- end }}
             {{- if $dial.coordinator }}
             - name: credentials
               mountPath: /etc/unmoor
@@ -138,6 +145,9 @@ spec:
           hostPath:
             path: {{ .Values.stateDir | quote }}
             type: DirectoryOrCreate
+        {{- if .Values.drivers }}
+        - {{ include "unmoor.drivers.volume" . | indent 10 | trim }}
+        {{- end }}
         {{- if $dial.coordinator }}
         - name: credentials
           projected:
