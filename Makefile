@@ -67,7 +67,8 @@ soak: tools
 
 bench: tools
 	@tests/tools lsof prometheus-node-exporter >/dev/null
-	cargo build $(CARGO) --release --bin unmoor-agent --bin unmoor-coordinator --bin unmoor-rig
+	cargo build $(CARGO) --release --bin unmoor-agent --bin unmoor-coordinator --bin unmoor-rig \
+		--bin unmoor-hold --bin unmoor-gauge
 	@exec tests/as-root $(TARGET)/release/unmoor-rig bench --output=$(TARGET)/bench.json \
 		$(addprefix --part=,$(PART)) $(addprefix --scale=,$(SCALE))
 
@@ -94,6 +95,7 @@ suites: SELECTED := $(addprefix --test=,$(or $(SUITE),$(SUITES)))
 suites: tools
 	$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite "$(SUITE)"; the suites are: $(SUITES)))
 	$(if $(filter cloud,$(or $(SUITE),$(SUITES))),tests/tools vcsim moto >/dev/null)
+	$(if $(filter deletion,$(or $(SUITE),$(SUITES))),tests/tools attacher >/dev/null)
 	$(if $(filter gardener,$(or $(SUITE),$(SUITES))),tests/tools helm $(if $(MCM),,mcm) $(if $(MCM_CRDS),,mcm-crds) >/dev/null)
 	$(if $(filter guest install vm,$(or $(SUITE),$(SUITES))),tests/scripts/debian >/dev/null)
 	$(if $(filter install,$(or $(SUITE),$(SUITES))),tests/tools csi helm kube-scheduler kubelet >/dev/null)

@@ -50,6 +50,7 @@ pub const CRD: Kind = Kind::new(
     "customresourcedefinitions",
 );
 pub const CSI_DRIVER: Kind = Kind::new(STORAGE, "CSIDriver", "csidrivers");
+pub const CSI_NODE: Kind = Kind::new(STORAGE, "CSINode", "csinodes");
 pub const DAEMON_SET: Kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
 pub const DEPARTURE: Kind = Kind::new("unmoor.dev/v1alpha1", "Departure", "departures");
 pub const DISRUPTION_BUDGET: Kind =

@@ -4,13 +4,14 @@ use std::{
     fs,
     net::{SocketAddr, TcpStream},
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 
-use super::{Api, kinds::CSI_DRIVER};
+use super::{Api, kinds::CSI_DRIVER, share};
 use crate::{
     binaries::tool,
     host::{
@@ -19,7 +20,7 @@ use crate::{
         process::{Process, command},
         random_hex, scratch,
     },
-    node::DRIVER,
+    node::{Attacher, DRIVER},
     unmoor::credentials,
 };
 
@@ -29,6 +30,7 @@ pub struct ControlPlane {
     /// An administrator's kubeconfig, with inline credentials.
     pub kubeconfig: String,
     pub kubeconfig_file: PathBuf,
+    attacher: OnceLock<Result<Attacher>>,
     processes: Vec<Process>,
 }
 
@@ -85,12 +87,21 @@ impl ControlPlane {
             api,
             kubeconfig,
             kubeconfig_file,
+            attacher: OnceLock::new(),
             processes: vec![apiserver, etcd],
         })
     }
 
+    /// Its real external-attacher, started on first use.
+    pub(crate) fn attacher(&self) -> Result<&Attacher> {
+        share(&self.attacher, || Attacher::start(&self.kubeconfig_file))
+    }
+
     /// Fails if one of its servers has ended.
     pub fn check_running(&self) -> Result<()> {
+        if let Some(Ok(attacher)) = self.attacher.get() {
+            attacher.check_running()?;
+        }
         self.processes.iter().try_for_each(Process::check_running)
     }
 }

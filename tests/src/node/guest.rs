@@ -26,6 +26,7 @@ use crate::{
 
 pub const AGENT_BINARY: &str = "/var/lib/rig/unmoor-agent";
 pub const KUBELET_ROOT: &str = "/var/lib/kubelet";
+pub const STATE_DIR: &str = "/var/lib/unmoor";
 const MACHINE_ID: &str = "/etc/machine-id";
 const DMI_UUID: &str = "/sys/class/dmi/id/product_uuid";
 const NONE: Option<&str> = None;
@@ -58,6 +59,16 @@ impl Guest {
             thread
                 .join()
                 .map_err(|_| anyhow!("a thread inside a node panicked"))?
+        })
+    }
+
+    /// The text of its agent's journal, which is empty if there is none yet.
+    pub(crate) fn journal(&self) -> Result<String> {
+        self.inside(|| {
+            let files = fs::read_dir(STATE_DIR).into_iter().flatten().flatten();
+            Ok(files
+                .flat_map(|file| fs::read_to_string(file.path()))
+                .collect())
         })
     }
 

@@ -50,6 +50,32 @@ impl Node {
         let claims = (0..volume_count)
             .map(provision)
             .collect::<Result<Vec<_>>>()?;
+        let pod = self.create_pod(name, &claims, edit)?;
+        self.start_pod(&pod, &claims)
+    }
+
+    /// Makes a pod that never starts: the driver attaches its disk, but reports this error. Returns
+    /// once the attacher, which must be the real one, has recorded that.
+    pub fn strand_pod(&self, name: &str, attach_error: &str) -> Result<Arc<Volume>> {
+        let claim = Claim::provision(&self.api, &self.namespace, &format!("data-{name}-0"))?;
+        let volume = Volume::on(self, &claim)?;
+        volume.fail_attach(attach_error);
+        let volume = self.add_volume(volume);
+        let pod = self.create_pod(name, &[claim], |_| {})?;
+        let pod = self.follow_pod(&pod, Vec::new())?;
+        pod.wait_until("the attach to fail", || {
+            volume.attachment.seen()["status"]["attachError"].is_object()
+        })?;
+        lock(&self.pods).push(pod);
+        Ok(volume)
+    }
+
+    fn create_pod(
+        &self,
+        name: &str,
+        claims: &[Claim],
+        edit: impl FnOnce(&mut Value),
+    ) -> Result<Value> {
         let volumes: Vec<_> = claims
             .iter()
             .map(|c| json!({ "name": c.name, "persistentVolumeClaim": { "claimName": c.name } }))
@@ -60,25 +86,35 @@ impl Node {
             "volumes": volumes,
         }});
         edit(&mut body);
-        let pod = self.api.object(POD, &self.namespace, name).create(body)?;
-        self.start_pod(&pod, &claims)
+        self.api.object(POD, &self.namespace, name).create(body)
+    }
+
+    fn add_volume(&self, volume: Volume) -> Arc<Volume> {
+        let volume = Arc::new(volume);
+        lock(&self.volumes).push(volume.clone());
+        if let Some(attacher) = self.attacher {
+            attacher.offer(&volume, self.name());
+        }
+        volume
+    }
+
+    fn follow_pod(&self, pod: &Value, volumes: Vec<Arc<Volume>>) -> Result<Pod> {
+        let name = text(&pod["metadata"]["name"]);
+        Ok(Pod {
+            object: self.api.watched(POD, &self.namespace, name)?,
+            uid: text(&pod["metadata"]["uid"]).to_owned(),
+            volumes,
+        })
     }
 
     /// Runs a pod that is bound to this node. Returns once these claims of its are mounted.
     pub fn start_pod(&self, pod: &Value, claims: &[Claim]) -> Result<Vec<Arc<Volume>>> {
         let guest = self.guest()?;
         let volumes = (claims.iter())
-            .map(|claim| Volume::on(self, claim).map(Arc::new))
+            .map(|claim| Ok(self.add_volume(Volume::on(self, claim)?)))
             .collect::<Result<Vec<_>>>()?;
-        lock(&self.volumes).extend(volumes.iter().cloned());
         let name = text(&pod["metadata"]["name"]);
-        let object = self.api.watched(POD, &self.namespace, name)?;
-        let uid = text(&pod["metadata"]["uid"]).to_owned();
-        let pod = Pod {
-            object,
-            uid,
-            volumes: volumes.clone(),
-        };
+        let pod = self.follow_pod(pod, volumes.clone())?;
         self.wait_attached(&pod)?;
 
         guest.inside(|| volumes.iter().try_for_each(|v| self.mount_volume(&pod, v)))?;
@@ -97,19 +133,10 @@ impl Node {
     }
 
     fn wait_attached(&self, pod: &Pod) -> Result<()> {
-        let mut nudged = Instant::now();
-        wait_until("the pod's volumes to be attached", || {
-            // If the controller sees a pod before its volumes, it looks again only after minutes.
-            if nudged.elapsed() > Duration::from_secs(1) {
-                pod.object.nudge()?;
-                nudged = Instant::now();
-            }
+        pod.wait_until("the pod's volumes to be attached", || {
             let node = self.object.seen();
             let attached = items(&node["status"]["volumesAttached"]);
-            Ok(pod
-                .volumes
-                .iter()
-                .all(|v| attached.iter().any(|a| a["name"] == v.unique_name())))
+            (pod.volumes.iter()).all(|v| attached.iter().any(|a| a["name"] == v.unique_name()))
         })
     }
 
@@ -164,6 +191,19 @@ impl Node {
 }
 
 impl Pod {
+    /// Waits for something that the attach/detach controller sets off.
+    fn wait_until(&self, what: &str, probe: impl Fn() -> bool) -> Result<()> {
+        let mut nudged = Instant::now();
+        wait_until(what, || {
+            // If the controller sees a pod before its volumes, it looks again only after minutes.
+            if nudged.elapsed() > Duration::from_secs(1) {
+                self.object.nudge()?;
+                nudged = Instant::now();
+            }
+            Ok(probe())
+        })
+    }
+
     fn is_evicted(&self) -> bool {
         is_deleting(&self.object.seen()) || self.object.is_gone()
     }

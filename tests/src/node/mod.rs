@@ -1,5 +1,6 @@
 //! Nodes, and the parts of Kubernetes that the rig plays on them: kubelet and the CSI driver.
 
+mod attacher;
 pub(crate) mod guest;
 pub(crate) mod kubelet;
 pub(crate) mod volume;
@@ -14,6 +15,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use unmoor_proto::v1::Snapshot;
 
+pub use attacher::Attacher;
 pub use guest::{Guest, Holder};
 pub use volume::{Claim, Detach, Volume};
 
@@ -24,7 +26,10 @@ use crate::{
         random_hex,
         wait::wait_until,
     },
-    kubernetes::{Api, Object, kinds::NODE},
+    kubernetes::{
+        Api, Object,
+        kinds::{CSI_NODE, NODE},
+    },
     unmoor::{
         Coordinator,
         credentials::{AGENT, AUDIENCE, AgentPod},
@@ -34,7 +39,6 @@ use crate::{
 
 /// The rig's CSI driver.
 pub const DRIVER: &str = "disk.rig.unmoor.dev";
-const STATE_DIR: &str = "/var/lib/unmoor";
 
 /// A Ready Node with an agent pod. Until it is booted it exists only in the API, which is cheap.
 pub struct Node {
@@ -48,6 +52,8 @@ pub struct Node {
     namespace: String,
     logs: PathBuf,
     timeline: Arc<Timeline>,
+    /// Without one, the rig simulates it.
+    attacher: Option<&'static Attacher>,
     agent: Mutex<Option<Process>>,
     guest: Mutex<Option<Arc<Guest>>>,
     pods: Mutex<Vec<kubelet::Pod>>,
@@ -95,11 +101,21 @@ impl Node {
             namespace: namespace.into(),
             logs: logs.into(),
             timeline,
+            attacher: None,
             agent: Mutex::default(),
             guest: Mutex::default(),
             pods: Mutex::default(),
             volumes: Mutex::default(),
         })
+    }
+
+    /// Leaves its VolumeAttachments to a real attacher, which needs the driver's name for the node.
+    pub(crate) fn use_attacher(&mut self, attacher: &'static Attacher) -> Result<()> {
+        let driver = json!({ "name": DRIVER, "nodeID": self.name() });
+        let registration = self.api.object(CSI_NODE, "", self.name());
+        registration.create(json!({ "spec": { "drivers": [driver] } }))?;
+        self.attacher = Some(attacher);
+        Ok(())
     }
 
     pub fn name(&self) -> &str {
@@ -156,7 +172,7 @@ impl Node {
         agent.arg("run").args(flags);
         agent.args([
             "--state-dir",
-            STATE_DIR,
+            guest::STATE_DIR,
             "--host-devices",
             &guest.loops.host_devices(),
         ]);
@@ -183,12 +199,7 @@ impl Node {
         let guest = self.guest()?;
         wait_until("the agent to note the volumes", || {
             self.check_agent()?;
-            let journal: String = guest.inside(|| {
-                let files = fs::read_dir(STATE_DIR).into_iter().flatten().flatten();
-                Ok(files
-                    .flat_map(|file| fs::read_to_string(file.path()))
-                    .collect())
-            })?;
+            let journal = guest.journal()?;
             Ok(persistent_volumes
                 .iter()
                 .all(|name| journal.contains(*name)))

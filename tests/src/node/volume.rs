@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 use serde_json::json;
@@ -23,17 +23,25 @@ use crate::{
     world::{Timeline, Voice},
 };
 
-/// What the driver does once a VolumeAttachment is deleted. It can be changed at any time.
+/// What the driver does when asked to detach a volume. It can be changed at any time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Detach {
-    /// After this long, and once nothing uses the disk, removes it and then the finalizer.
+    /// After this long, and once nothing uses the disk, removes it and reports success.
     After(Duration),
-    /// Sets `detachError` to this, and keeps both the disk and the finalizer.
+    /// Fails with this message, and keeps the disk.
     Stuck(String),
-    /// Removes the finalizer and leaves the disk.
+    /// Reports success and keeps the disk.
     Lie,
-    /// Removes the disk and sets `attached: false`, but keeps the finalizer.
+    /// Removes the disk. The simulated attacher then sets `attached: false` and keeps its
+    /// finalizer, which the real one never does.
     KeepAttachment,
+}
+
+/// What the driver tells the attacher.
+pub(super) enum Answer {
+    NotYet,
+    Done,
+    Failed(String),
 }
 
 impl Detach {
@@ -55,6 +63,7 @@ pub struct Volume {
     pub handle: String,
     /// The attach/detach controller makes and deletes it.
     pub attachment: Object,
+    has_real_attacher: bool,
     loops: LoopRange,
     timeline: Arc<Timeline>,
     disk: Mutex<Option<LoopDevice>>,
@@ -63,9 +72,12 @@ pub struct Volume {
 
 struct Progress {
     attached: bool,
+    /// What the driver fails with once it has attached the disk.
+    attach_error: Option<String>,
     detach: Detach,
-    /// When the driver first saw the VolumeAttachment deleted.
+    /// When the driver was first asked to detach it.
     asked: Option<Instant>,
+    /// The last way of detaching that was carried out.
     done: Option<Detach>,
 }
 
@@ -110,11 +122,13 @@ impl Volume {
             persistent_volume: claim.persistent_volume.clone(),
             handle,
             attachment: node.api.watched(VOLUME_ATTACHMENT, "", &attachment)?,
+            has_real_attacher: node.attacher.is_some(),
             loops: node.guest()?.loops.clone(),
             timeline: node.timeline.clone(),
             disk: Mutex::default(),
             progress: Mutex::new(Progress {
                 attached: false,
+                attach_error: None,
                 detach: Detach::PROMPTLY,
                 asked: None,
                 done: None,
@@ -152,84 +166,122 @@ impl Volume {
         lock(&self.progress).detach = detach;
     }
 
+    /// Has the driver attach the disk and then report this error.
+    pub(super) fn fail_attach(&self, message: &str) {
+        lock(&self.progress).attach_error = Some(message.into());
+    }
+
     /// Lets the driver finish the detach properly, and waits for the disk to leave.
     pub fn finish_detach(&self) -> Result<()> {
         self.on_detach(Detach::PROMPTLY);
         wait_until("the disk to leave", || Ok(self.device().is_none()))
     }
 
-    /// One pass of the external attacher and its driver.
+    /// The driver's `ControllerPublishVolume`.
+    pub(super) fn publish(&self) -> Result<Answer> {
+        let mut progress = lock(&self.progress);
+        if !progress.attached {
+            let disk = self.loops.ext4()?;
+            *lock(&self.disk) = Some(disk);
+            progress.attached = true;
+        }
+        let error = progress.attach_error.clone();
+        Ok(error.map_or(Answer::Done, Answer::Failed))
+    }
+
+    /// The driver's `ControllerUnpublishVolume`.
+    pub(super) fn unpublish(&self) -> Result<Answer> {
+        let mut progress = lock(&self.progress);
+        ensure!(
+            progress.detach != Detach::KeepAttachment,
+            "only the simulated attacher keeps an attachment"
+        );
+        self.detach(&mut progress)
+    }
+
+    /// One pass of whatever happens with no call from a real attacher.
     pub(crate) fn reconcile(&self) -> Result<()> {
+        if !self.has_real_attacher {
+            return self.play_attacher();
+        }
+        // The attacher believed the lie, and will not ask again.
+        let mut progress = lock(&self.progress);
+        if progress.done == Some(Detach::Lie) {
+            self.detach(&mut progress)?;
+        }
+        Ok(())
+    }
+
+    fn play_attacher(&self) -> Result<()> {
         let attachment = self.attachment.seen();
         let mut progress = lock(&self.progress);
         if !progress.attached && !attachment.is_null() {
-            progress.attached = true;
-            return self.attach();
+            drop(progress);
+            let finalizer = format!("external-attacher/{}", DRIVER.replace('.', "-"));
+            self.attachment
+                .patch(&json!({ "metadata": { "finalizers": [finalizer] } }))?;
+            self.publish()?;
+            self.attachment.patch_status(&json!({ "attached": true }))?;
+            return Ok(());
         }
-        if is_deleting(&attachment) {
-            progress.asked.get_or_insert_with(Instant::now);
+        let is_asked = progress.asked.is_some() || is_deleting(&attachment);
+        if !is_asked || progress.done.as_ref() == Some(&progress.detach) {
+            return Ok(());
         }
-        if let Some(asked) = progress.asked
-            && progress.done.as_ref() != Some(&progress.detach)
-            && self.detach(&progress.detach, asked)?
-        {
-            progress.done = Some(progress.detach.clone());
-        }
-        Ok(())
-    }
-
-    fn attach(&self) -> Result<()> {
-        let finalizer = format!("external-attacher/{}", DRIVER.replace('.', "-"));
-        self.attachment
-            .patch(&json!({ "metadata": { "finalizers": [finalizer] } }))?;
-        let disk = self.loops.ext4()?;
-        *lock(&self.disk) = Some(disk);
-        self.attachment.patch_status(&json!({ "attached": true }))?;
-        Ok(())
-    }
-
-    /// Returns false if it is too early.
-    fn detach(&self, how: &Detach, asked: Instant) -> Result<bool> {
-        let say = |what: &str| {
-            self.timeline
-                .say(Voice::Driver, format!("{}: {what}", self.claim));
-        };
-        match how {
-            Detach::After(delay) if asked.elapsed() < *delay => return Ok(false),
-            Detach::After(_) | Detach::KeepAttachment if self.is_in_use() => return Ok(false),
-            Detach::After(_) => {
-                self.remove_disk()?;
-                self.attachment.clear_finalizers()?;
+        let status = match self.detach(&mut progress)? {
+            Answer::NotYet => return Ok(()),
+            Answer::Done if progress.detach == Detach::KeepAttachment => {
+                self.say("its VolumeAttachment stays, with attached: false");
+                json!({ "attached": false })
             }
-            Detach::KeepAttachment => {
+            Answer::Done => return self.attachment.clear_finalizers(),
+            Answer::Failed(message) => {
+                let time = format!("{:.0}", Timestamp::now());
+                json!({ "detachError": { "message": message, "time": time } })
+            }
+        };
+        unless_gone(self.attachment.patch_status(&status))
+    }
+
+    fn detach(&self, progress: &mut Progress) -> Result<Answer> {
+        let asked = *progress.asked.get_or_insert_with(Instant::now);
+        let is_news = progress.done.as_ref() != Some(&progress.detach);
+        let answer = match &progress.detach {
+            Detach::After(delay) if asked.elapsed() < *delay => return Ok(Answer::NotYet),
+            Detach::After(_) | Detach::KeepAttachment => {
+                if self.is_in_use() {
+                    return Ok(Answer::NotYet);
+                }
                 self.remove_disk()?;
-                self.attachment
-                    .patch_status(&json!({ "attached": false }))?;
-                say("its VolumeAttachment stays, with attached: false");
+                Answer::Done
             }
             Detach::Stuck(message) => {
-                let error =
-                    json!({ "message": message, "time": format!("{:.0}", Timestamp::now()) });
-                unless_gone(
-                    self.attachment
-                        .patch_status(&json!({ "detachError": error })),
-                )?;
-                say(&format!("the detach fails: {message}"));
+                if is_news {
+                    self.say(&format!("the detach fails: {message}"));
+                }
+                Answer::Failed(message.clone())
             }
             Detach::Lie => {
-                say("falsely reports success; VolumeAttachment gone, disk still there");
-                self.attachment.clear_finalizers()?;
+                if is_news {
+                    self.say("falsely reports success; VolumeAttachment gone, disk still there");
+                }
+                Answer::Done
             }
-        }
-        Ok(true)
+        };
+        progress.done = Some(progress.detach.clone());
+        Ok(answer)
+    }
+
+    fn say(&self, what: &str) {
+        self.timeline
+            .say(Voice::Driver, format!("{}: {what}", self.claim));
     }
 
     fn remove_disk(&self) -> Result<()> {
         let Some(mut disk) = lock(&self.disk).take() else {
             return Ok(());
         };
-        let line = format!("{}: detached; {} leaves the node", self.claim, disk.name());
-        self.timeline.say(Voice::Driver, line);
+        self.say(&format!("detached; {} leaves the node", disk.name()));
         disk.remove()
     }
 }

@@ -6,9 +6,13 @@ mod narrator;
 mod provider;
 mod timeline;
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{
+    fs,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 pub use machine::{Machine, Verdict};
@@ -24,7 +28,7 @@ use crate::{
         kinds::{CLUSTER, NAMESPACE, SECRET},
         spare_workload_cluster,
     },
-    node::Node,
+    node::{Attacher, Node},
     unmoor::{Coordinator, MODE_LABEL},
 };
 
@@ -41,6 +45,8 @@ pub struct Options<'a> {
     pub separate_workload_cluster: bool,
     /// Which Cluster API release manages it.
     pub contract: Contract,
+    /// Upstream's external-attacher in place of the simulated one. A suite's worlds must agree.
+    pub real_attacher: bool,
 }
 
 impl Default for Options<'_> {
@@ -51,6 +57,7 @@ impl Default for Options<'_> {
             coordinator: Some(&[("--doubt-timeout", "1h")]),
             separate_workload_cluster: false,
             contract: Contract::V1beta2,
+            real_attacher: false,
         }
     }
 }
@@ -68,6 +75,7 @@ pub struct World {
     pub dir: PathBuf,
     runs_unmoor: bool,
     hooks_machines: bool,
+    attacher: Option<&'static Attacher>,
     stage: Arc<Stage>,
     actors: Actors,
 }
@@ -79,6 +87,11 @@ impl World {
     }
 
     pub fn with(name: &str, options: &Options) -> Result<Self> {
+        static REAL_ATTACHER: OnceLock<bool> = OnceLock::new();
+        ensure!(
+            *REAL_ATTACHER.get_or_init(|| options.real_attacher) == options.real_attacher,
+            "a suite's worlds share a cluster, so all must have the same `real_attacher`"
+        );
         let shared = Management::serving(options.contract)?;
         let management = &shared.plane;
         let mut workload = management;
@@ -108,6 +121,7 @@ impl World {
             dir,
             runs_unmoor: options.coordinator.is_some(),
             hooks_machines: options.coordinator.is_some() && options.mode == Some("enforce"),
+            attacher: (options.real_attacher.then(|| workload.attacher())).transpose()?,
             actors: Actors::start(&stage),
             stage,
         };
@@ -156,14 +170,18 @@ impl World {
     /// The same, with a real platform's providerID in place of the rig's.
     pub fn register_node_as(&self, name: &str, provider_id: Option<&str>) -> Result<Node> {
         let name = format!("{}-{name}", self.namespace);
-        Node::register(
+        let mut node = Node::register(
             &self.workload.api,
             &self.namespace,
             &name,
             provider_id,
             &self.dir,
             self.timeline.clone(),
-        )
+        )?;
+        if let Some(attacher) = self.attacher {
+            node.use_attacher(attacher)?;
+        }
+        Ok(node)
     }
 
     /// A running Machine whose node can mount volumes and has a real agent.

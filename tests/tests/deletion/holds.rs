@@ -10,7 +10,7 @@ use unmoor_tests::{
     world::{Machine, Options, World},
 };
 
-use crate::{HOLDER, assert_mentions, leak_a_volume};
+use crate::{HOLDER, assert_mentions, leak_a_volume, new_world, usual};
 
 /// Deletes a Machine whose disks do not leave, up to the state of Cluster API's issue 8507: the
 /// Node lists no volume, and every disk is still there.
@@ -34,7 +34,7 @@ fn delete_mid_detach(
 
 #[test]
 fn the_vm_outlives_detaches_that_volumes_attached_no_longer_shows() -> Result<()> {
-    let world = World::new("slow-detach")?;
+    let world = new_world("slow-detach")?;
     let (machine, volumes) =
         delete_mid_detach(&world, 10, &Detach::Stuck("the array is busy".into()))?;
     let (last, others) = volumes.split_last().unwrap();
@@ -56,7 +56,7 @@ fn the_vm_outlives_detaches_that_volumes_attached_no_longer_shows() -> Result<()
 
 #[test]
 fn the_vm_outlives_disks_that_outlive_their_volume_attachments() -> Result<()> {
-    let world = World::new("late-disks")?;
+    let world = new_world("late-disks")?;
     let (machine, volumes) = delete_mid_detach(&world, 3, &Detach::Lie)?;
     let (last, others) = volumes.split_last().unwrap();
     machine.wait_for_step("WaitingForPreTerminateHook")?;
@@ -77,7 +77,7 @@ fn the_vm_outlives_disks_that_outlive_their_volume_attachments() -> Result<()> {
 fn without_unmoor_the_vm_is_deleted_with_a_disk_in_use() -> Result<()> {
     let options = Options {
         coordinator: None,
-        ..Options::default()
+        ..usual()
     };
     let world = World::with("unprotected", &options)?;
     let machine = world.machine("worker")?;
@@ -116,39 +116,43 @@ fn holds_for_a_leaked_mount(world: &World) -> Result<()> {
 
 #[test]
 fn a_mount_in_another_namespace_holds_though_the_cloud_side_is_clear() -> Result<()> {
-    holds_for_a_leaked_mount(&World::new("leaked-mount")?)
+    holds_for_a_leaked_mount(&new_world("leaked-mount")?)
 }
 
 #[test]
 fn a_workload_cluster_is_reached_through_its_kubeconfig_secret() -> Result<()> {
     let options = Options {
         separate_workload_cluster: true,
-        ..Options::default()
+        ..usual()
     };
     holds_for_a_leaked_mount(&World::with("remote", &options)?)
 }
 
 #[test]
 fn a_volume_attachment_holds_though_the_guest_is_clear() -> Result<()> {
-    let world = World::new("stale-attachment")?;
+    let world = new_world("stale-attachment")?;
     let machine = world.machine("worker")?;
     let volume = machine.node().run_pod("db", 1)?.remove(0);
-    // Cluster API's own wait ignores a VolumeAttachment with `attached: false`.
-    volume.on_detach(Detach::KeepAttachment);
+    // Another controller's finalizer keeps it after the attacher has set `attached: false`, and
+    // Cluster API's own wait ignores it then.
+    let mut finalizers = items(&volume.attachment.get()?["metadata"]["finalizers"]).to_vec();
+    finalizers.push("example.com/audit".into());
+    let kept = json!({ "metadata": { "finalizers": finalizers } });
+    volume.attachment.patch(&kept)?;
     machine.delete()?;
 
     let verdict = machine.expect_held("False/Leftovers")?;
     assert_eq!(volume.device(), None);
     assert_mentions(&verdict.message, &[&volume.claim, "VolumeAttachment"]);
 
-    volume.finish_detach()?;
+    volume.attachment.clear_finalizers()?;
     machine.expect_released("True/Detached")?;
     Ok(())
 }
 
 #[test]
 fn an_undrained_machine_keeps_its_hook_even_with_no_volumes() -> Result<()> {
-    let world = World::new("undrained")?;
+    let world = new_world("undrained")?;
     let machine = world.machine("worker")?;
     let pre_drain = |value| {
         let hook = json!({ "pre-drain.delete.hook.machine.cluster.x-k8s.io/other": value });
@@ -173,7 +177,7 @@ fn an_undrained_machine_keeps_its_hook_even_with_no_volumes() -> Result<()> {
 
 #[test]
 fn a_hold_survives_the_death_of_coordinator_and_agent() -> Result<()> {
-    let world = World::new("crashes")?;
+    let world = new_world("crashes")?;
     let machine = world.machine("worker")?;
     let (leaked, holder) = leak_a_volume(&machine)?;
     machine.delete()?;
@@ -197,7 +201,7 @@ fn a_hold_survives_the_death_of_coordinator_and_agent() -> Result<()> {
 
 #[test]
 fn a_hold_disturbs_no_other_condition_and_keeps_its_own_stable() -> Result<()> {
-    let world = World::new("conditions")?;
+    let world = new_world("conditions")?;
     let machine = world.machine("worker")?;
     let (leaked, holder) = leak_a_volume(&machine)?;
     let foreign = json!({

@@ -16,6 +16,8 @@ use unmoor_tests::{
     world::World,
 };
 
+use crate::new_world;
+
 fn claim_all_clear(world: &World, node: &Node, token: &str) -> Result<ScriptedAgent> {
     ScriptedAgent::dial(
         &world.coordinator,
@@ -29,7 +31,7 @@ fn only_its_own_agent_releases<T>(
     name: &str,
     others: impl FnOnce(&World, &Node) -> Result<T>,
 ) -> Result<()> {
-    let world = World::new(name)?;
+    let world = new_world(name)?;
     let machine = world.machine_without_agent("worker")?;
     let node = machine.node();
     machine.delete()?;

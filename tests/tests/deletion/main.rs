@@ -1,5 +1,7 @@
-//! Machine deletions from end to end, on a real API server and real block devices. Needs root.
+//! Machine deletions from end to end, on a real API server, the real external-attacher and real
+//! block devices. Needs root.
 
+mod attacher;
 mod holds;
 mod identity;
 mod query;
@@ -12,10 +14,22 @@ use anyhow::Result;
 use unmoor_tests::{
     assert_mentions,
     node::{Detach, Holder, Volume},
-    world::Machine,
+    world::{Machine, Options, World},
 };
 
 const HOLDER: &str = "backup-agent";
+
+/// What every world of this suite starts from.
+fn usual() -> Options<'static> {
+    Options {
+        real_attacher: true,
+        ..Options::default()
+    }
+}
+
+fn new_world(name: &str) -> Result<World> {
+    World::with(name, &usual())
+}
 
 /// Gives a Machine two volumes. The returned one stays mounted after kubelet has unmounted it, and
 /// its driver reports it detached all the same.

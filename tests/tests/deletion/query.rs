@@ -2,16 +2,13 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use unmoor_tests::{
-    kubernetes::api::{items, text},
-    world::World,
-};
+use unmoor_tests::kubernetes::api::{items, text};
 
-use crate::{HOLDER, assert_mentions, leak_a_volume};
+use crate::{HOLDER, assert_mentions, leak_a_volume, new_world};
 
 #[test]
 fn grpcurl_lists_and_describes_the_api() -> Result<()> {
-    let world = World::new("reflection")?;
+    let world = new_world("reflection")?;
     let grpcurl = |words| world.coordinator.grpcurl(&[], words);
     assert_mentions(
         &grpcurl(&["list"])?,
@@ -33,7 +30,7 @@ fn grpcurl_lists_and_describes_the_api() -> Result<()> {
 
 #[test]
 fn get_machine_shows_what_each_witness_says_of_each_volume() -> Result<()> {
-    let world = World::new("witnesses")?;
+    let world = new_world("witnesses")?;
     let machine = world.machine("worker")?;
     let (leaked, holder) = leak_a_volume(&machine)?;
     machine.delete()?;

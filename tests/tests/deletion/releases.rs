@@ -8,11 +8,11 @@ use unmoor_tests::{
     world::{Options, World},
 };
 
-use crate::{assert_mentions, leak_a_volume};
+use crate::{assert_mentions, leak_a_volume, new_world, usual};
 
 #[test]
 fn a_machine_with_no_volumes_is_released() -> Result<()> {
-    let world = World::new("no-volumes")?;
+    let world = new_world("no-volumes")?;
     let machine = world.machine("worker")?;
     machine.delete()?;
     machine.expect_released("True/Detached")?;
@@ -21,7 +21,7 @@ fn a_machine_with_no_volumes_is_released() -> Result<()> {
 
 #[test]
 fn a_machine_with_no_node_is_released() -> Result<()> {
-    let world = World::new("no-node")?;
+    let world = new_world("no-node")?;
     let machine = world.machine_with("worker", None, |_| {})?;
     machine.delete()?;
     machine.expect_released("Unknown/NoNode")?;
@@ -30,7 +30,7 @@ fn a_machine_with_no_node_is_released() -> Result<()> {
 
 #[test]
 fn a_deleting_cluster_is_released_with_a_warning_about_its_volumes() -> Result<()> {
-    let world = World::new("teardown")?;
+    let world = new_world("teardown")?;
     let machine = world.machine("worker")?;
     let volume = machine.node().run_pod("db", 1)?.remove(0);
     world.wait_until("the coordinator to know of the volume", || {
@@ -56,7 +56,7 @@ fn a_deleting_cluster_is_released_with_a_warning_about_its_volumes() -> Result<(
 #[test]
 fn another_controllers_hook_is_neither_awaited_nor_removed() -> Result<()> {
     const OTHER: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/other";
-    let world = World::new("other-hook")?;
+    let world = new_world("other-hook")?;
     let machine = world.machine("worker")?;
     let other_hook = |value| {
         machine
@@ -82,7 +82,7 @@ fn a_cluster_is_never_touched_until_it_opts_in() -> Result<()> {
         "not-opted-in",
         &Options {
             mode: None,
-            ..Options::default()
+            ..usual()
         },
     )?;
     let machine = world.machine("worker")?;
