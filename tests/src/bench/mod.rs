@@ -6,7 +6,9 @@ mod clusters;
 mod crowd;
 mod fleet;
 mod gauge;
+mod growth;
 mod idle;
+mod leak;
 mod port_forward;
 mod release;
 mod report;
@@ -43,6 +45,8 @@ enum Part {
     Idle,
     /// Scans of a crowded node, beside lsblk and lsof
     Scan,
+    /// A leaked volume on a usual node, on one ten times as full, and in a storm of mounts
+    Growth,
     /// Single deletions with real agents, beside Cluster API's own volume wait
     Release,
     /// The cost of each workload cluster
@@ -58,6 +62,7 @@ impl Part {
         let measure = match self {
             Self::Idle => idle::measure,
             Self::Scan => scan::measure,
+            Self::Growth => growth::measure,
             Self::Release => release::measure,
             Self::Clusters => clusters::measure,
             Self::Shards => shards::measure,
@@ -91,7 +96,7 @@ impl Scale {
     }
 }
 
-/// Runs the parts, each on a control plane of its own, and prints and stores what they found.
+/// Runs the parts, no two on one control plane, and prints and stores what they found.
 ///
 /// A missed target shows in the table. Only a measurement that cannot be made is an error.
 pub fn run(options: &Options) -> Result<()> {
@@ -113,8 +118,12 @@ pub fn run(options: &Options) -> Result<()> {
         other.join().map_err(|_| anyhow!("a thread panicked"))?
     });
     report.append(idle);
-    let outcome =
-        outcome.and_then(|()| measure(&[Part::Scan, Part::Release, Part::Fleet], &mut report));
+    let outcome = outcome.and_then(|()| {
+        measure(
+            &[Part::Scan, Part::Growth, Part::Release, Part::Fleet],
+            &mut report,
+        )
+    });
     println!("\n{report}");
     let json = format!("{:#}\n", report.json(options.scale));
     let output = &options.output;

@@ -7,13 +7,15 @@ use serde_json::{Map, Value, json};
 use super::Scale;
 
 /// The most that each headline figure may be.
-const TARGETS: [(&str, f64); 10] = [
+const TARGETS: [(&str, f64); 12] = [
     ("release_p99_ms", 100.0),
     ("release_vs_builtin", 0.01),
     ("agent_rss_vs_node_exporter", 0.4),
     ("agent_idle_millicores", 1.0),
     ("scan_vs_lsblk", 1.0),
     ("hunt_vs_lsof", 0.25),
+    ("agent_growth_ratio", 10.0),
+    ("agent_storm_peak_mib", 64.0),
     ("coordinator_kib_per_machine", 100.0),
     ("storm_recovery_s", 60.0),
     ("wave_vs_api_floor", 3.0),

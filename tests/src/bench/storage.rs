@@ -34,7 +34,11 @@ pub struct Mounted {
 
 impl Mounted {
     pub fn new(guest: &Guest, loops: &LoopRange) -> Result<Self> {
-        let (name, disk) = (format!("pvc-{}", uuid()), loops.ext4()?);
+        Self::on(guest, loops.ext4()?)
+    }
+
+    pub fn on(guest: &Guest, disk: LoopDevice) -> Result<Self> {
+        let name = format!("pvc-{}", uuid());
         let own = pod_directory().join(format!("kubernetes.io~csi/{name}/mount"));
         let staging = format!("plugins/kubernetes.io/csi/{DRIVER}/{}", sha256(&name));
         let global = Path::new(KUBELET_ROOT).join(staging).join("globalmount");
@@ -49,6 +53,17 @@ impl Mounted {
         })?;
         let points = [own, global];
         Ok(Self { name, disk, points })
+    }
+
+    /// Where its pod has it.
+    pub fn published(&self) -> &Path {
+        &self.points[0]
+    }
+
+    /// The folder in which kubelet binds its subPaths for a container.
+    pub fn subpaths(&self) -> Result<PathBuf> {
+        let pod = self.published().ancestors().nth(4).context("no pod")?;
+        Ok(pod.join(format!("volume-subpaths/{}/app", self.name)))
     }
 
     pub fn unmount(&self, guest: &Guest) -> Result<()> {

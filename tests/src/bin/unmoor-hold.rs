@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::IoSlice,
+    num::NonZeroUsize,
     os::{
         fd::AsRawFd,
         unix::{fs::OpenOptionsExt, net::UnixDatagram},
@@ -17,7 +18,10 @@ use nix::{
     libc::O_EXCL,
     mount::{MsFlags, mount},
     sched::{CloneFlags, unshare},
-    sys::socket::{ControlMessage, MsgFlags, sendmsg},
+    sys::{
+        mman::{MapFlags, ProtFlags, mmap},
+        socket::{ControlMessage, MsgFlags, sendmsg},
+    },
 };
 
 #[derive(Parser)]
@@ -28,6 +32,12 @@ enum Hold {
     InFlight { file: PathBuf },
     /// Open a device exclusively
     Exclusive { device: PathBuf },
+    /// Keep so many files of a directory open and so many others mapped, making them if need be
+    Files {
+        directory: PathBuf,
+        open: usize,
+        mapped: usize,
+    },
 }
 
 fn main() -> Result<()> {
@@ -63,7 +73,27 @@ fn main() -> Result<()> {
                 .open(device)?;
             rest()
         }
+        Hold::Files {
+            directory,
+            open,
+            mapped,
+        } => {
+            let mut options = File::options();
+            options.read(true).append(true).create(true);
+            let file = |index: usize| options.open(directory.join(format!("file-{index}")));
+            let _open = (0..open).map(file).collect::<Result<Vec<_>, _>>()?;
+            (open..open + mapped).try_for_each(|index| map(&file(index)?))?;
+            rest()
+        }
     }
+}
+
+#[allow(unsafe_code)]
+fn map(file: &File) -> Result<()> {
+    let (length, shared) = (NonZeroUsize::MIN, MapFlags::MAP_SHARED);
+    // SAFETY: the kernel picks a free address, and nothing reads or writes there.
+    unsafe { mmap(None, length, ProtFlags::PROT_READ, shared, file, 0) }?;
+    Ok(())
 }
 
 fn rest() -> ! {
