@@ -8,9 +8,10 @@
 //! ```
 //!
 //! `kernel` and `walk` only read, and `assess` only decides. Nothing here opens a block device or
-//! touches a volume's mount point.
+//! touches a volume's mount point. A `capture` is what they read, kept to be judged elsewhere.
 
 mod assess;
+mod capture;
 mod commands;
 mod dial;
 mod journal;
@@ -18,6 +19,7 @@ mod kernel;
 mod kubelet;
 mod monitor;
 mod patterns;
+mod rules;
 mod session;
 #[cfg(test)]
 mod testing;

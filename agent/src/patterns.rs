@@ -1,6 +1,6 @@
 //! Lists of globs, as `--host-devices` and `--local-drivers` take them.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use glob::{Pattern, PatternError};
 
@@ -29,6 +29,15 @@ impl FromStr for Patterns {
     }
 }
 
+impl fmt::Display for Patterns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spell = |(glob, included): &(Pattern, bool)| {
+            format!("{}{glob}", if *included { "" } else { "!" })
+        };
+        f.write_str(&self.0.iter().map(spell).collect::<Vec<_>>().join(","))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::Patterns;
@@ -40,5 +49,6 @@ mod tests {
         assert_eq!(patterns.decide("loop1203"), Some(false));
         assert_eq!(patterns.decide("loop1207"), Some(true));
         assert_eq!(patterns.decide("sda"), None);
+        assert_eq!(patterns.to_string(), "loop*,!loop12??,loop1207");
     }
 }

@@ -1,6 +1,7 @@
 //! What the unit tests share.
 
 use proptest::test_runner::{Config, RngSeed};
+use unmoor_proto::v1::{Holder, Snapshot};
 
 pub fn seeded() -> Config {
     Config {
@@ -17,4 +18,37 @@ pub fn mangle(path: &[u8]) -> Vec<u8> {
         _ => vec![byte],
     };
     path.iter().flat_map(escape).collect()
+}
+
+/// A snapshot's judgement, without the names that redaction replaces.
+pub fn outline(snapshot: &Snapshot) -> Vec<String> {
+    let kinds = |holders: &[Holder]| Vec::from_iter(holders.iter().map(|h| (h.kind(), h.pid)));
+    let disks = snapshot.disks.iter().map(|d| {
+        let owner = (d.host_owned, d.unclaimed);
+        format!(
+            "{:?}",
+            (&d.name, d.state(), &d.filesystem, owner, kinds(&d.holders))
+        )
+    });
+    let volumes = snapshot.volumes.iter().map(|v| {
+        let marks = (v.remembered, v.only_first_mount, v.shares_disk_with.len());
+        format!(
+            "{:?}",
+            (
+                &v.driver,
+                v.state(),
+                &v.disks,
+                &v.filesystems,
+                marks,
+                kinds(&v.holders)
+            )
+        )
+    });
+    let mut lines: Vec<_> = disks.chain(volumes).collect();
+    lines.sort();
+    lines.push(format!(
+        "{:?}",
+        (snapshot.problems.is_empty(), snapshot.truncated)
+    ));
+    lines
 }

@@ -7,17 +7,17 @@ use unmoor_proto::v1::{HoldKind, Holder};
 use super::{Depth, Node};
 use crate::{
     journal::Record,
-    kernel::{Backing, Device, HostMount, Kind, Mount, Number, text},
+    kernel::{Backing, Device, HostMount, Kind, Mirrors, Mount, Number, text},
     kubelet::{Role, Site},
-    walk::{Findings, Sighting},
+    walk::{Findings, MAX_OF_A_KIND, Sighting},
 };
 
-/// The most holders of one kind that are listed for a disk or volume.
-const MAX_OF_A_KIND: usize = 8;
+/// It keeps every path open to check on it, whether or not anything uses the disk.
+pub const MULTIPATHD: &str = "multipathd";
 
 pub struct Holds<'a> {
     node: &'a Node<'a>,
-    findings: &'a Findings,
+    pub findings: &'a Findings,
     sightings: HashMap<Number, Vec<&'a Sighting>>,
     binds: HashMap<&'a str, Vec<&'a HostMount>>,
     /// Overlays, by the name of the volume directory that a layer was given under.
@@ -25,7 +25,7 @@ pub struct Holds<'a> {
 }
 
 impl<'a> Holds<'a> {
-    pub fn new(node: &'a Node<'a>, findings: &'a Findings) -> Self {
+    pub fn new(node: &'a Node<'a>, findings: &'a Findings, mirrors: &Mirrors) -> Self {
         let mut holds = Self {
             node,
             findings,
@@ -40,15 +40,14 @@ impl<'a> Holds<'a> {
             holds.add_overlay(&host.mount, || at(HoldKind::Overlay, &host.mount.point));
         }
         for sighting in &findings.sightings {
-            match &sighting.mount {
-                Some(mount) if sighting.holder.kind() == HoldKind::Overlay => {
-                    holds.add_overlay(mount, || sighting.holder.clone());
-                }
-                _ => holds
-                    .sightings
-                    .entry(sighting.number)
-                    .or_default()
-                    .push(sighting),
+            let Sighting { number, holder, .. } = sighting;
+            let is_path =
+                || (node.facts.devices.numbered(*number)).is_some_and(|d| d.kind == Kind::Disk);
+            match (holder.kind(), &sighting.mount) {
+                (HoldKind::Overlay, Some(mount)) => holds.add_overlay(mount, || holder.clone()),
+                (_, Some(mount)) if mirrors.contains(mount) => {}
+                (HoldKind::OpenDevice, _) if holder.process == MULTIPATHD && is_path() => {}
+                _ => holds.sightings.entry(*number).or_default().push(sighting),
             }
         }
         holds
@@ -62,11 +61,7 @@ impl<'a> Holds<'a> {
 
     /// What the walk found, but for mounts that will go when the host's own do.
     pub fn sighted(&self, number: Number) -> impl Iterator<Item = &'a Sighting> {
-        let sightings = self.sightings.get(&number).into_iter().flatten().copied();
-        sightings.filter(|sighting| {
-            let mount = sighting.mount.as_ref();
-            mount.is_none_or(|mount| self.node.facts.mounts.mirrors(mount).is_none())
-        })
+        self.sightings.get(&number).into_iter().flatten().copied()
     }
 
     /// The type of a filesystem that only the walk shows on a device.
@@ -82,11 +77,11 @@ impl<'a> Holds<'a> {
         found
     }
 
-    /// Whatever holds the filesystem or device of this number, besides mounts of the host.
-    pub fn on_number(&self, number: Number) -> Vec<Holder> {
+    /// The devices and swap areas on a device, or on files of a filesystem.
+    pub fn built_on(&self, number: Number) -> Vec<Holder> {
         let facts = self.node.facts;
-        let mut holders: Vec<_> = self.sighted(number).map(|s| s.holder.clone()).collect();
-        holders.extend(self.node.built_on(number).iter().filter_map(|d| stacked(d)));
+        let above = self.node.built_on(number).iter();
+        let mut holders: Vec<_> = above.filter_map(|d| stacked(d)).collect();
         let swaps = facts.swaps.iter().filter(|(_, swap)| match swap {
             Backing::File(filesystem) => *filesystem == number,
             Backing::Device(device) => facts
@@ -114,7 +109,8 @@ impl<'a> Holds<'a> {
                     .of(member.number)
                     .take(if is_brief { 1 } else { usize::MAX });
             holders.extend(mounts.filter(|host| host.node.is_none()).map(host_holder));
-            holders.extend(self.on_number(member.number));
+            holders.extend(self.sighted(member.number).map(|s| s.holder.clone()));
+            holders.extend(self.built_on(member.number));
         }
         let binds = self.binds.get(&*device.name).into_iter().flatten();
         holders.extend(binds.map(|host| host_holder(host)));
@@ -127,19 +123,23 @@ impl<'a> Holds<'a> {
             for record in records.filter(|r| r.stacks.iter().any(|s| s.top.name == device.name)) {
                 holders.extend(self.overlays_on(record));
             }
-            let explains =
-                |h: &Holder| !matches!(h.kind(), HoldKind::OpenDevice | HoldKind::DeviceBind);
-            if !holders.iter().any(explains) {
+            if holders.iter().all(is_raw) {
                 holders.extend(self.kernel());
             }
         }
         holders
     }
 
+    /// The host's mounts of a device and binds of its node.
+    pub fn host_mounts(&self, device: &Device) -> impl Iterator<Item = &'a HostMount> {
+        let mounts = self.node.facts.mounts.off_site(device.number);
+        let binds = self.binds.get(&*device.name).into_iter().flatten();
+        mounts.map(|(_, host)| host).chain(binds.copied())
+    }
+
     pub fn overlays_on(&self, record: &Record) -> impl Iterator<Item = Holder> {
-        let keys = [&record.name.persistent_volume, &record.staging];
-        let found = keys.map(|key| self.overlays.get(key).cloned().unwrap_or_default());
-        found.into_iter().flatten()
+        let found = record.keys().filter_map(|key| self.overlays.get(key));
+        found.flatten().cloned().collect::<Vec<_>>().into_iter()
     }
 
     /// For a live filesystem that nothing explains: the kernel, then the places not looked into.
@@ -189,9 +189,14 @@ pub fn host_holder(host: &HostMount) -> Holder {
             pod_uid: claim.site.pod_uid.clone(),
             ..at(HoldKind::KubeletMount, point)
         },
-        Role::Host if host.node.is_some() => at(HoldKind::DeviceBind, point),
-        Role::Host => at(HoldKind::Mount, point),
+        _ if host.node.is_some() => at(HoldKind::DeviceBind, point),
+        _ => at(HoldKind::Mount, point),
     }
+}
+
+/// Whether it holds the device itself, and not a filesystem on it.
+pub fn is_raw(holder: &Holder) -> bool {
+    matches!(holder.kind(), HoldKind::OpenDevice | HoldKind::DeviceBind)
 }
 
 /// Sorts holders with the most useful first, and drops repeats and excess.

@@ -28,6 +28,8 @@ pub fn fit(snapshot: &mut Snapshot) {
     while snapshot.encoded_len() > BUDGET {
         snapshot.truncated = true;
         cast_doubt(snapshot, []);
+        let filesystems = &mut snapshot.filesystems;
+        filesystems.truncate(filesystems.len() * 3 / 4);
         snapshot.disks.truncate(snapshot.disks.len() * 3 / 4);
         snapshot.volumes.truncate(snapshot.volumes.len() * 3 / 4);
     }

@@ -1,13 +1,11 @@
-//! How a node's devices stack, whose they are, and what only a walk of `/proc` can tell.
+//! How a node's devices stack, and whose they are.
 
 use std::collections::{BTreeSet, HashMap};
 
 use crate::{
-    journal::{Journal, Record, Tree},
-    kernel::{Backing, Device, Facts, Health, Instance, Kind, Number, gives_signal},
-    kubelet::Role,
-    patterns::Patterns,
-    walk::Demand,
+    journal::{Journal, Record},
+    kernel::{Backing, Device, Facts, Health, Instance, Kind, Number},
+    rules::Rules,
 };
 
 /// How much effort goes into naming holders where the state is clear without them.
@@ -24,6 +22,7 @@ pub enum Depth {
 pub struct Node<'a> {
     pub facts: &'a Facts,
     pub journal: &'a Journal,
+    pub rules: &'a Rules,
     pub depth: Depth,
     /// The devices built directly on each device or on a file of each filesystem.
     above: HashMap<Number, Vec<&'a Device>>,
@@ -34,10 +33,11 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    pub fn new(facts: &'a Facts, journal: &'a Journal, declared: &Patterns, depth: Depth) -> Self {
+    pub fn new(facts: &'a Facts, journal: &'a Journal, rules: &'a Rules, depth: Depth) -> Self {
         let mut node = Self {
             facts,
             journal,
+            rules,
             depth,
             above: HashMap::new(),
             above_unnumbered: HashMap::new(),
@@ -71,8 +71,10 @@ impl<'a> Node<'a> {
         };
         let is_hosts = |device: &&Device| {
             facts.mounts.is_hosts(device.number)
+                || facts.mounts.is_inline(device.number)
+                || journal.kept.contains(&device.instance())
                 || is_swap(device)
-                || declared.decide(&device.name) == Some(true)
+                || rules.host_devices.decide(&device.name) == Some(true)
         };
         let mut pending: Vec<_> = facts.devices.iter().filter(is_hosts).collect();
         while let Some(device) = pending.pop() {
@@ -137,34 +139,8 @@ impl<'a> Node<'a> {
         )
     }
 
-    /// Whether a tree's filesystem also serves the host or another volume, and so will stay.
-    pub fn is_shared(&self, record: &Record, tree: &Tree) -> bool {
-        let mounts = &self.facts.mounts;
-        let is_own = |host| {
-            record
-                .mounts
-                .iter()
-                .any(|&i| std::ptr::eq(&raw const mounts.all[i], host))
-        };
-        !tree.number.is_anonymous() || mounts.of(tree.number).any(|host| !is_own(host))
-    }
-
-    /// Whether other devices, and no filesystem, use it.
-    fn is_stacked_on(&self, device: &Device) -> bool {
-        device.filesystem.is_none()
-            && self
-                .children(device)
-                .iter()
-                .any(|c| c.kind != Kind::Partition)
-    }
-
-    fn is_mounted_by_kubelet(&self, device: &Device) -> bool {
-        let mut mounts = self.facts.mounts.of(device.number);
-        mounts.any(|host| matches!(host.role, Role::Volume(_)))
-    }
-
     /// Devices that are neither the host's nor a volume's, and could be attached volumes.
-    fn strays(&self) -> impl Iterator<Item = &'a Device> {
+    pub fn strays(&self) -> impl Iterator<Item = &'a Device> {
         self.facts.devices.iter().filter(|device| {
             let mut parents = self.facts.devices.parents(device);
             let is_spare_partition = device.kind == Kind::Partition
@@ -178,75 +154,18 @@ impl<'a> Node<'a> {
     }
 
     /// What a lost journal may have listed as volumes.
-    pub fn unclaimed(&self) -> Vec<Instance> {
-        let is_known = |number: Number| {
-            let mut trees = self.journal.volumes.iter().flat_map(|record| &record.trees);
-            self.facts.mounts.of(number).next().is_some() || trees.any(|t| t.number == number)
-        };
-        let remote = self
-            .facts
-            .remote
-            .iter()
-            .filter(|(number, _)| !is_known(**number));
-        let remote = remote.map(|(number, &generation)| Instance {
-            name: format!("network filesystem {number}"),
-            generation,
+    pub fn suspects(&self) -> Vec<Instance> {
+        let trees = self.journal.volumes.iter().flat_map(|record| &record.trees);
+        let known: BTreeSet<_> = trees.map(|tree| tree.number).collect();
+        let mounts = &self.facts.mounts;
+        let remote = self.facts.remote.values().filter(|remote| {
+            let number = remote.number;
+            !(known.contains(&number) || mounts.is_hosts(number) || mounts.is_inline(number))
+        });
+        let remote = remote.map(|remote| Instance {
+            name: format!("network filesystem {}", remote.number),
+            generation: remote.generation,
         });
         self.strays().map(Device::instance).chain(remote).collect()
-    }
-
-    /// What the facts leave open.
-    pub fn demand(&self) -> Demand {
-        let mut demand = Demand {
-            host: self.facts.namespaces.clone(),
-            ..Demand::default()
-        };
-        for record in &self.journal.volumes {
-            let is_let_go = record.mounts.is_empty();
-            let filesystem = &record.filesystem;
-            demand.leak |= is_let_go && !filesystem.is_empty() && !gives_signal(filesystem);
-            if is_let_go || self.depth >= Depth::Volumes {
-                for device in self.disks_of(record) {
-                    self.want(&mut demand, device, is_let_go);
-                }
-                for tree in &record.trees {
-                    demand.numbers.insert(tree.number);
-                    if let Some(device) = self.facts.devices.numbered(tree.number) {
-                        self.want(&mut demand, device, false);
-                    }
-                    demand.decisive |= is_let_go;
-                    demand.leak |= is_let_go;
-                }
-            }
-        }
-        for device in self.strays().filter(|device| !self.is_stacked_on(device)) {
-            self.want(&mut demand, device, true);
-        }
-        if self.depth == Depth::Everything {
-            demand.leak = true;
-            for device in self.facts.devices.iter() {
-                self.want(&mut demand, device, !self.is_hosts(device));
-            }
-        }
-        demand
-    }
-
-    fn want(&self, demand: &mut Demand, device: &Device, is_open_question: bool) {
-        if device.number == Number::default() {
-            return;
-        }
-        let has_filesystem = device.filesystem.is_some();
-        demand.numbers.insert(device.number);
-        demand
-            .nodes
-            .extend(device.nodes().map(|node| (node, device.number)));
-        demand
-            .btrfs
-            .extend(device.btrfs_id.clone().map(|id| (id, device.number)));
-        demand.instances.insert((device.instance(), has_filesystem));
-        if is_open_question && !self.is_mounted_by_kubelet(device) {
-            demand.decisive |= !has_filesystem && !self.is_stacked_on(device);
-            demand.leak |= has_filesystem;
-        }
     }
 }

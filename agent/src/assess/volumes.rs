@@ -1,140 +1,230 @@
 //! The state of each volume.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use unmoor_proto::v1::{Disk, GuestVolume, Holder, UseState};
+use unmoor_proto::v1::{Disk, FilesystemId, GuestVolume, HoldKind, Holder, UseState};
 
 use super::{
-    Node, gravity,
-    holds::{Holds, host_holder, ranked},
+    Node, State,
+    holds::{Holds, host_holder, is_raw, ranked},
+    trees::Share,
 };
 use crate::{
     journal::{Record, Tree},
-    kernel::gives_signal,
-    kubelet::{Role, Site},
-    walk::Sighting,
+    kernel::{Backing, Device, Server, gives_signal, is_fuse, text},
+    kubelet::Site,
+    walk::{Demand, MAX_OF_A_KIND},
 };
 
-/// Nothing, if the volume has left no trace.
-pub fn assess<'a>(
-    node: &Node<'a>,
-    holds: &Holds<'_>,
-    disks: &BTreeMap<&str, Disk>,
-    record: &'a Record,
-) -> Option<GuestVolume> {
-    let own: Vec<_> = node
-        .disks_of(record)
-        .iter()
-        .map(|d| &disks[&*d.name])
-        .collect();
-    let mut parts: Vec<_> = own.iter().map(|d| (d.state(), d.detail.as_str())).collect();
-    let mut holders: Vec<_> = own.iter().flat_map(|disk| disk.holders.clone()).collect();
-    for tree in &record.trees {
-        let found = tree_holders(node, holds, record, tree);
-        if found.is_empty() {
-            continue;
-        }
-        holders.extend(found);
-        let device = node
-            .facts
-            .devices
-            .numbered(tree.number)
-            .map(|d| &disks[&*d.name]);
-        parts.push(match device {
-            Some(disk) if disk.state() == UseState::Dead => (UseState::Dead, &disk.detail),
-            _ if is_node_of_gone_device(node, tree) => (UseState::Dead, "the device has gone"),
-            _ => (UseState::InUse, ""),
-        });
-    }
-    if parts.is_empty() && !record.mounts.is_empty() {
-        parts.push((UseState::InUse, ""));
-    }
-    // The lowest disk comes first, and tells the cause.
-    let graveness = |(state, detail): &(UseState, &str)| (gravity(*state), !detail.is_empty());
-    let (state, detail) = parts.into_iter().rev().max_by_key(graveness)?;
-    let mut detail = detail.to_owned();
-    let filesystem = &record.filesystem;
-    if state == UseState::Idle && !filesystem.is_empty() && !gives_signal(filesystem) {
-        detail =
-            format!("{filesystem} gives no kernel signal: judged by mounts and open files alone");
-    }
-    let mounts = record.mounts.iter();
-    holders.extend(mounts.map(|&index| host_holder(&node.facts.mounts.all[index])));
-    Some(GuestVolume {
-        driver: record.name.driver.clone(),
-        handle: record.name.handle.clone(),
-        persistent_volume: record.name.persistent_volume.clone(),
-        state: state.into(),
-        detail,
-        disks: own.iter().map(|disk| disk.name.clone()).collect(),
-        filesystem: filesystem.clone(),
-        source: if own.is_empty() {
-            record.source.clone()
-        } else {
-            String::new()
-        },
-        holders: ranked(holders),
-        remembered: record.mounts.is_empty(),
-        ..GuestVolume::default()
-    })
+pub struct Volumes<'a, 'b> {
+    node: &'b Node<'a>,
+    holds: &'b Holds<'b>,
+    demand: &'b Demand,
+    disks: &'b BTreeMap<&'a str, Disk>,
+    /// The volumes that kubelet has mounted from each device.
+    mounted_from: HashMap<&'a str, Vec<&'a Record>>,
 }
 
-/// Whether this is a raw block volume's bind of a node that the kernel has deleted.
-fn is_node_of_gone_device(node: &Node<'_>, tree: &Tree) -> bool {
-    let mounts = &node.facts.mounts;
-    tree.filesystem == "devtmpfs"
-        && tree.path.ends_with("//deleted")
-        && !node.built_on(tree.number).iter().any(|device| {
+impl<'a, 'b> Volumes<'a, 'b> {
+    pub fn new(
+        node: &'b Node<'a>,
+        holds: &'b Holds<'b>,
+        demand: &'b Demand,
+        disks: &'b BTreeMap<&'a str, Disk>,
+    ) -> Self {
+        let mut mounted_from = HashMap::<_, Vec<_>>::new();
+        for record in node.journal.volumes.iter().filter(|r| !r.is_let_go()) {
+            for top in record
+                .stacks
+                .iter()
+                .filter_map(|s| node.facts.devices.find(&s.top))
+            {
+                mounted_from.entry(&*top.name).or_default().push(record);
+            }
+        }
+        Self {
+            node,
+            holds,
+            demand,
+            disks,
+            mounted_from,
+        }
+    }
+
+    /// Nothing, if the volume has left no trace.
+    pub fn assess(&self, record: &'a Record, shares: &[Share<'_>]) -> Option<GuestVolume> {
+        let facts = self.node.facts;
+        let devices = self.node.disks_of(record);
+        let own: Vec<_> = devices.iter().map(|d| &self.disks[&*d.name]).collect();
+        // A dead path of a map that has others is no part of its state.
+        let is_bypassed = |device: &Device, disk: &Disk| {
+            let is_alive = |child: &&Device| self.disks[&*child.name].state() != UseState::Dead;
+            disk.state() == UseState::Dead && self.node.children(device).iter().any(is_alive)
+        };
+        let parts = devices
+            .iter()
+            .zip(&own)
+            .filter(|(d, disk)| !is_bypassed(d, disk));
+        let parts = parts.map(|(_, disk)| State::new(disk.state(), &*disk.detail));
+        let held = || {
+            shares
+                .iter()
+                .filter(|s| !(s.holders.is_empty() && s.first.is_empty()))
+        };
+        // The lowest disk comes first, and tells the cause.
+        let parts = parts.chain(held().map(|share| self.tree_state(share.tree)));
+        let mounted = (!record.is_let_go()).then(|| State::new(UseState::InUse, ""));
+        let State { state, mut detail } = parts.reduce(State::graver).or(mounted)?;
+        let filesystem = &record.filesystem;
+        if state == UseState::Idle && !filesystem.is_empty() && !gives_signal(filesystem) {
+            detail = format!(
+                "{filesystem} gives no kernel signal: judged by mounts and open files alone"
+            );
+        }
+
+        let neighbours = self.neighbours(record);
+        let mut holders: Vec<_> = own.iter().flat_map(|disk| disk.holders.clone()).collect();
+        self.drop_neighbours(&mut holders, record, &neighbours);
+        holders.extend(
+            held()
+                .flat_map(|s| s.holders.iter().chain(&s.first))
+                .cloned(),
+        );
+        let mounts = record.mounts.iter();
+        holders.extend(mounts.map(|&index| host_holder(&facts.mounts.all[index])));
+        let only_first_mount = state == UseState::InUse
+            && record.is_let_go()
+            && shares.iter().all(|share| share.holders.is_empty())
+            && self.has_only_first_mounts(record, &devices);
+        let filesystems = held().filter(|share| !share.is_kept);
+        let name = |other: &&Record| {
+            let names = [&other.name.persistent_volume, &other.name.handle];
+            names.into_iter().find(|name| !name.is_empty()).cloned()
+        };
+        let names: BTreeSet<_> = neighbours.iter().filter_map(name).collect();
+        Some(GuestVolume {
+            driver: record.name.driver.clone(),
+            handle: record.name.handle.clone(),
+            persistent_volume: record.name.persistent_volume.clone(),
+            state: state.into(),
+            detail,
+            disks: own.iter().map(|disk| disk.name.clone()).collect(),
+            filesystem: filesystem.clone(),
+            source: if own.is_empty() {
+                record.source.clone()
+            } else {
+                String::new()
+            },
+            holders: ranked(holders),
+            remembered: record.is_let_go(),
+            only_first_mount,
+            filesystems: filesystems.map(|share| filesystem_id(share.tree)).collect(),
+            shares_disk_with: names.into_iter().collect(),
+        })
+    }
+
+    /// The state of a tree that something holds.
+    fn tree_state(&self, tree: &Tree) -> State {
+        let facts = self.node.facts;
+        let disk = facts
+            .devices
+            .numbered(tree.number)
+            .map(|d| &self.disks[&*d.name]);
+        let mut mounts = facts.mounts.of(tree.number).take(1);
+        let cause = match disk {
+            Some(disk) if disk.state() == UseState::Dead => disk.detail.clone(),
+            None if self.is_node_of_gone_device(tree) => "the device has gone".into(),
+            None if self.has_lost_its_server(tree) => "its FUSE server has exited".into(),
+            None if mounts.any(|host| host.mount.shut_down && tree.contains(&host.mount)) => {
+                format!("its {} filesystem has shut down", tree.filesystem)
+            }
+            _ => return State::new(UseState::InUse, ""),
+        };
+        State::new(UseState::Dead, cause)
+    }
+
+    /// Whether this is a raw block volume's bind of a node that the kernel has deleted.
+    fn is_node_of_gone_device(&self, tree: &Tree) -> bool {
+        let mounts = &self.node.facts.mounts;
+        let is_in_use = |device: &&Device| {
             let bind = device
                 .backing_file
                 .as_ref()
                 .and_then(|path| mounts.at(path));
             bind.is_some_and(|bind| tree.contains(&bind.mount)) && device.filesystem.is_some()
-        })
-}
-
-fn tree_holders(node: &Node<'_>, holds: &Holds<'_>, record: &Record, tree: &Tree) -> Vec<Holder> {
-    let facts = node.facts;
-    let mounts = record.mounts.iter().map(|&index| &facts.mounts.all[index]);
-    let mounts = mounts.filter(|host| tree.contains(&host.mount));
-    let mut holders: Vec<_> = mounts.map(host_holder).collect();
-    let is_reused = holds.sighted(tree.number).any(|sighting| {
-        let mount = sighting.mount.as_ref();
-        mount.is_some_and(|mount| mount.filesystem != tree.filesystem)
-    });
-    if is_reused {
-        return holders;
+        };
+        tree.filesystem == "devtmpfs"
+            && tree.path.ends_with("//deleted")
+            && !self.node.built_on(tree.number).iter().any(is_in_use)
     }
-    if node.is_shared(record, tree) {
-        let sightings = holds.sighted(tree.number);
-        let own = sightings.filter(|sighting| is_mount_of(node, record, tree, sighting));
-        holders.extend(own.map(|sighting| sighting.holder.clone()));
-    } else {
-        holders.extend(holds.on_number(tree.number));
-        holders.extend(holds.overlays_on(record));
-        if holders.is_empty() && facts.remote.get(&tree.number) == Some(&tree.generation) {
-            holders = holds.kernel();
+
+    /// The kernel may say so. Otherwise no process may have a descriptor that could be its server's.
+    fn has_lost_its_server(&self, tree: &Tree) -> bool {
+        let remote = self.node.facts.remote.get(&tree.number);
+        let findings = self.holds.findings;
+        let mut servers = findings.fuse_servers.iter();
+        is_fuse(&tree.filesystem)
+            && (remote.is_some_and(|remote| remote.server == Some(Server::Gone))
+                || (self.demand.fuse.contains(&(tree.number, tree.generation))
+                    && findings.problems.is_empty()
+                    && !servers.any(|server| server.serves.is_none_or(|n| n == tree.number))))
+    }
+
+    /// A few of the other volumes that kubelet has mounted from this one's disks.
+    fn neighbours(&self, record: &Record) -> Vec<&'a Record> {
+        let tops = record.stacks.iter();
+        let all = tops.filter_map(|stack| self.mounted_from.get(&*stack.top.name));
+        let others = all.flatten().filter(|other| !std::ptr::eq(**other, record));
+        others.copied().take(MAX_OF_A_KIND).collect()
+    }
+
+    /// Leaves out kubelet's mounts for other volumes, and what those volumes' pods do.
+    fn drop_neighbours(&self, holders: &mut Vec<Holder>, own: &Record, neighbours: &[&Record]) {
+        if neighbours.is_empty() {
+            return;
         }
+        let mounts = &self.node.facts.mounts.all;
+        let pods = |record: &Record| -> Vec<&str> {
+            let sites = record.mounts.iter().filter_map(|&i| mounts[i].role.site());
+            sites.map(|site: &Site| &*site.pod_uid).collect()
+        };
+        let mut theirs: HashSet<_> = neighbours.iter().flat_map(|other| pods(other)).collect();
+        for pod in pods(own).into_iter().chain([""]) {
+            theirs.remove(pod);
+        }
+        holders.retain(|h| h.kind() != HoldKind::KubeletMount && !theirs.contains(&*h.pod_uid));
     }
-    holders
+
+    /// Whether nothing holds its disks but first mounts that may be the host's to keep, and files
+    /// that are open through them.
+    fn has_only_first_mounts(&self, record: &Record, devices: &[&Device]) -> bool {
+        let facts = self.node.facts;
+        let first = record.stacks.iter().flat_map(|s| s.first.iter().flatten());
+        let first: HashSet<_> = first.filter(|f| !f.is_drivers).map(|f| &*f.point).collect();
+        let is_otherwise_free = |device: &&Device| {
+            let children = self.node.children(device);
+            let is_on_file = |child: &&Device| matches!(child.backing, Some(Backing::File(_)));
+            let is_covered = !first.is_empty() && record.is_on(device);
+            let mut mounts = facts.mounts.of(device.number);
+            let mut sightings = self.holds.sighted(device.number);
+            let holders = &self.disks[&*device.name].holders;
+            let is_foreign = |holder: &Holder| {
+                is_raw(holder) || matches!(holder.kind(), HoldKind::Swap | HoldKind::Overlay)
+            };
+            !device.transport.is_network()
+                && (device.filesystem.is_none() || is_covered)
+                && mounts.all(|host| first.contains(&*text(&host.mount.point)))
+                && sightings.all(|sighting| sighting.mount.is_none() && !sighting.detached)
+                && !children.iter().any(is_on_file)
+                && !holders.iter().any(is_foreign)
+        };
+        devices.is_empty() || (!first.is_empty() && devices.iter().all(is_otherwise_free))
+    }
 }
 
-/// Whether a container's mount of a shared filesystem is of this volume, and not of another that
-/// kubelet has mounted from the same place.
-fn is_mount_of(node: &Node<'_>, record: &Record, tree: &Tree, sighting: &Sighting) -> bool {
-    let Some(mount) = sighting.mount.as_ref().filter(|mount| tree.contains(mount)) else {
-        return false;
-    };
-    let is_own =
-        |site: &Site| site.key == record.name.persistent_volume || site.key == record.staging;
-    if let Some(site) = Site::of(&mount.point) {
-        return is_own(&site);
+fn filesystem_id(tree: &Tree) -> FilesystemId {
+    FilesystemId {
+        device_number: tree.number.to_string(),
+        generation: tree.generation,
     }
-    let pod = &sighting.holder.pod_uid;
-    let is_pods_other_volume = node.facts.mounts.of(tree.number).any(|host| {
-        matches!(&host.role, Role::Volume(claim)
-            if !pod.is_empty() && claim.site.pod_uid == *pod && !is_own(&claim.site))
-            && host.mount.subtree() == mount.subtree()
-    });
-    !is_pods_other_volume
 }

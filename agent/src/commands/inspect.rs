@@ -1,14 +1,20 @@
 //! `inspect`: one snapshot, for people or programs.
 
 use std::{
-    io::{ErrorKind, Write},
+    fs,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use clap::{Args, ValueEnum};
+use unmoor_proto::v1::Snapshot;
 
-use super::{Error, NodeFlags, json, table};
-use crate::{assess::Depth, monitor};
+use super::{Error, NodeFlags, json, print, table};
+use crate::{
+    assess::Depth,
+    capture::Capture,
+    monitor::{self, Purpose},
+};
 
 #[derive(Args)]
 pub struct Flags {
@@ -21,6 +27,9 @@ pub struct Flags {
         default_value = "table"
     )]
     output: Format,
+    /// Judge a file that `capture` wrote, in place of this node. Needs no root
+    #[arg(long, env = "UNMOOR_FROM", value_name = "FILE")]
+    from: Option<PathBuf>,
     #[command(flatten)]
     node: NodeFlags,
 }
@@ -32,14 +41,29 @@ enum Format {
 }
 
 pub async fn execute(flags: Flags) -> Result<ExitCode, Error> {
-    let mut reports = flags.node.monitor(Depth::Everything, false)?.reports();
-    let report = monitor::next(&mut reports).await.ok_or(Error::Scanner)?;
-    let text = match flags.output {
-        Format::Table => table::render(&report.snapshot),
-        Format::Json => format!("{:#}\n", json::snapshot(&report.snapshot)),
+    let snapshot = if let Some(path) = &flags.from {
+        replay(path, &flags.node)?
+    } else {
+        let mut reports = flags
+            .node
+            .monitor(Depth::Everything, Purpose::Look)?
+            .reports();
+        let report = monitor::next(&mut reports).await.ok_or(Error::Scanner)?;
+        report.snapshot.clone()
     };
-    match anstream::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::Output(error)),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    print(&match flags.output {
+        Format::Table => table::render(&snapshot),
+        Format::Json => format!("{:#}\n", json::snapshot(&snapshot)),
+    })
+}
+
+/// A flag that is given takes the place of what the captured node had.
+fn replay(path: &Path, flags: &NodeFlags) -> Result<Snapshot, Error> {
+    let unusable = |cause: String| Error::Capture {
+        path: path.into(),
+        cause,
+    };
+    let text = fs::read_to_string(path).map_err(|error| unusable(error.to_string()))?;
+    let capture = Capture::parse(&text).map_err(|error| unusable(error.to_string()))?;
+    Ok(capture.judge(&flags.applied_to(capture.rules())?))
 }

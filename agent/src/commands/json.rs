@@ -46,6 +46,8 @@ fn disk(disk: &Disk) -> Value {
         "filesystem": disk.filesystem,
         "host_owned": disk.host_owned,
         "parents": disk.parents,
+        "unclaimed": disk.unclaimed,
+        "host_mounts": disk.host_mounts,
         "holders": disk.holders.iter().map(holder).collect::<Value>(),
     }))
 }
@@ -62,6 +64,8 @@ fn volume(volume: &GuestVolume) -> Value {
         "source": volume.source,
         "holders": volume.holders.iter().map(holder).collect::<Value>(),
         "remembered": volume.remembered,
+        "only_first_mount": volume.only_first_mount,
+        "shares_disk_with": volume.shares_disk_with,
     }))
 }
 

@@ -1,22 +1,29 @@
 //! The command line.
 
+mod capture;
 mod inspect;
 mod json;
 mod run;
 mod table;
 mod wait;
-mod words;
+pub mod words;
 
-use std::{io, path::PathBuf, process::ExitCode};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use clap::{Args, Parser, Subcommand};
+use unmoor_proto::drivers::{self, Profiles};
 
 use crate::{
     assess::Depth,
     dial,
     kernel::Roots,
-    monitor::{Monitor, Settings},
+    monitor::{Monitor, Purpose, Settings},
     patterns::Patterns,
+    rules::Rules,
 };
 
 /// Why a command could not do its job.
@@ -35,6 +42,12 @@ pub enum Error {
     Dial(#[from] dial::Error),
     #[error("the scanner has stopped")]
     Scanner,
+    #[error(transparent)]
+    Profiles(#[from] drivers::Error),
+    #[error("cannot capture this node: {0}")]
+    Hung(String),
+    #[error("cannot use the capture {}: {cause}", path.display())]
+    Capture { path: PathBuf, cause: String },
 }
 
 /// Reports which persistent volumes this node still holds, and who holds them.
@@ -53,6 +66,8 @@ enum Command {
     Inspect(inspect::Flags),
     /// Exit 0 once every volume is released and gone, or 1 on timeout
     Wait(wait::Flags),
+    /// Print the raw facts that the agent reads, for `inspect --from` or a bug report
+    Capture(capture::Flags),
 }
 
 #[derive(Args)]
@@ -68,18 +83,53 @@ struct NodeFlags {
     /// Kernel names of disks that are the host's own, such as 'sdb*,!sdb3'; later entries win
     #[arg(long, env = "UNMOOR_HOST_DEVICES", value_name = "GLOBS")]
     host_devices: Option<Patterns>,
+    /// Driver profiles that add to the built-in ones, or override them
+    #[arg(long, env = "UNMOOR_DRIVER_PROFILES", value_name = "FILE")]
+    driver_profiles: Option<PathBuf>,
 }
 
 impl NodeFlags {
-    fn monitor(self, depth: Depth, keeps_journal: bool) -> Result<Monitor, Error> {
+    fn applied_to(&self, mut rules: Rules) -> Result<Rules, Error> {
+        if let Some(patterns) = &self.host_devices {
+            rules.host_devices = patterns.clone();
+        }
+        if let Some(path) = &self.driver_profiles {
+            rules.profiles = Profiles::load(path)?;
+            rules.captured.clear();
+        }
+        Ok(rules)
+    }
+
+    fn monitor(&self, depth: Depth, purpose: Purpose) -> Result<Monitor, Error> {
+        self.monitor_with(self.applied_to(Rules::default())?, depth, purpose)
+    }
+
+    fn monitor_with(&self, rules: Rules, depth: Depth, purpose: Purpose) -> Result<Monitor, Error> {
         let settings = Settings {
             roots: Roots::default(),
-            state_dir: self.state_dir,
-            keeps_journal,
-            host_devices: self.host_devices.unwrap_or_default(),
+            state_dir: self.state_dir.clone(),
+            purpose,
+            rules,
             depth,
         };
         Monitor::start(settings).map_err(Error::Start)
+    }
+
+    fn warn_of_no_journal(&self, consequence: &str) {
+        if !self.state_dir.is_dir() {
+            let folder = self.state_dir.display();
+            let _ = writeln!(
+                io::stderr(),
+                "warning: no journal in {folder}: {consequence}"
+            );
+        }
+    }
+}
+
+fn print(text: &str) -> Result<ExitCode, Error> {
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::Output(error)),
+        _ => Ok(ExitCode::SUCCESS),
     }
 }
 
@@ -94,6 +144,7 @@ impl Cli {
                 Command::Run(flags) => run::execute(*flags).await,
                 Command::Inspect(flags) => inspect::execute(flags).await,
                 Command::Wait(flags) => wait::execute(flags).await,
+                Command::Capture(flags) => capture::execute(flags).await,
             }
         });
         // A name lookup that hangs must not delay the exit.

@@ -11,7 +11,7 @@ use super::{Error, NodeFlags};
 use crate::{
     assess::Depth,
     dial::{Address, Dialler},
-    monitor::{self, Monitor, Report},
+    monitor::{self, Monitor, Purpose, Report},
     tunnel,
 };
 
@@ -106,7 +106,7 @@ pub async fn execute(flags: Flags) -> Result<ExitCode, Error> {
         LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => log.json().init(),
     }
-    let monitor = flags.node.monitor(Depth::Leaks, true)?;
+    let monitor = flags.node.monitor(Depth::Leaks, Purpose::KeepJournal)?;
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         "watching this node's volumes"

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
-use unmoor_proto::v1::{Disk, HoldKind, Holder, Snapshot};
+use unmoor_proto::v1::{Disk, GuestVolume, HoldKind, Holder, Snapshot};
 
 use super::words::{self, safe};
 
@@ -33,7 +33,7 @@ pub fn render(snapshot: &Snapshot) -> String {
             volume.disks.join(",") + &volume.source,
         ],
         notes: notes(
-            &volume.detail,
+            &remarks(volume),
             volume.holders.iter().filter(|_| volume.disks.is_empty()),
             "",
         ),
@@ -54,6 +54,19 @@ pub fn render(snapshot: &Snapshot) -> String {
         let _ = writeln!(out, "{gap}{BOLD}{label}:{BOLD:#} {}", safe(text));
     }
     out
+}
+
+fn remarks(volume: &GuestVolume) -> String {
+    let mut remarks = vec![volume.detail.clone()];
+    if volume.only_first_mount {
+        remarks.push("only a mount that came before kubelet's is left".into());
+    }
+    if !volume.shares_disk_with.is_empty() {
+        let others = volume.shares_disk_with.join(", ");
+        remarks.push(format!("shares its disk with {others}"));
+    }
+    remarks.retain(|remark| !remark.is_empty());
+    remarks.join("; ")
 }
 
 /// Puts `loop2` before `loop10`.

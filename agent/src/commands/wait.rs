@@ -13,18 +13,12 @@ use unmoor_proto::{
 };
 
 use super::{Error, NodeFlags, words};
-use crate::{assess::Depth, kubelet::LOCAL, monitor, patterns::Patterns};
-
-/// Drivers that hand out the node's own disks or loop devices, which never leave.
-const LOCAL_DRIVERS: [&str; 7] = [
-    LOCAL,
-    "device.csi.openebs.io",
-    "directpv-min-io",
-    "hostpath.csi.k8s.io",
-    "local.csi.aliyun.com",
-    "lvm.hwameistor.io",
-    "rawfile.csi.openebs.io",
-];
+use crate::{
+    assess::Depth,
+    monitor::{self, Purpose},
+    patterns::Patterns,
+    rules::Rules,
+};
 
 #[derive(Args)]
 pub struct Flags {
@@ -46,22 +40,28 @@ pub struct Flags {
 
 pub async fn execute(flags: Flags) -> Result<ExitCode, Error> {
     let began = Instant::now();
-    let local = flags.local_drivers.unwrap_or_default();
-    if !flags.node.state_dir.is_dir() {
-        let _ = writeln!(
-            stderr(),
-            "warning: no journal in {}: disks that kubelet has already unmounted are not waited for",
-            flags.node.state_dir.display()
-        );
-    }
-    let monitor = flags.node.monitor(Depth::Volumes, false)?;
+    let rules = flags.node.applied_to(Rules::default())?;
+    let (local, profiles) = (
+        flags.local_drivers.unwrap_or_default(),
+        rules.profiles.clone(),
+    );
+    let stays = |volume: &GuestVolume| {
+        let by_profile = || profiles.of(&volume.driver, &volume.handle).device_stays;
+        local.decide(&volume.driver).unwrap_or_else(by_profile)
+    };
+    flags
+        .node
+        .warn_of_no_journal("disks that kubelet has already unmounted are not waited for");
+    let monitor = flags
+        .node
+        .monitor_with(rules, Depth::Volumes, Purpose::Look)?;
     let mut reports = monitor.reports();
     let mut report = monitor::next(&mut reports).await.ok_or(Error::Scanner)?;
     // The first report is fresh. Any later all-clear is checked once more.
     let mut fresh_ticket = Some(0);
     let is_terminal = stderr().is_terminal();
     let left = loop {
-        let left = obstacles(&report.snapshot, &local);
+        let left = obstacles(&report.snapshot, stays);
         let remaining = flags.timeout.saturating_sub(began.elapsed());
         let is_fresh = fresh_ticket.is_some_and(|ticket| report.ticket >= ticket);
         if let Some(first) = left.first() {
@@ -101,10 +101,22 @@ pub async fn execute(flags: Flags) -> Result<ExitCode, Error> {
 }
 
 /// One line for each thing that stands in the way.
-fn obstacles(snapshot: &Snapshot, local: &Patterns) -> Vec<String> {
+fn obstacles(snapshot: &Snapshot, stays: impl Fn(&GuestVolume) -> bool) -> Vec<String> {
     let volumes = snapshot.volumes.iter().filter_map(|volume| {
         let why = match volume.state() {
-            UseState::Idle if !must_leave(snapshot, volume, local) => return None,
+            UseState::Idle if stays(volume) || !is_whole_disk(snapshot, volume) => return None,
+            UseState::Idle if !volume.holders.is_empty() => {
+                format!("is released but still attached{}", culprit(&volume.holders))
+            }
+            UseState::InUse if volume.only_first_mount => format!(
+                "is still mounted from before kubelet's mount{} (if {} keeps that by design, give \
+                 it mountStays in --driver-profiles)",
+                culprit(&volume.holders),
+                volume.driver
+            ),
+            UseState::InUse if !volume.detail.is_empty() => {
+                format!("is in use ({}){}", volume.detail, culprit(&volume.holders))
+            }
             UseState::Idle => format!(
                 "is released but still attached (if {} never detaches, add it to --local-drivers)",
                 volume.driver
@@ -116,15 +128,24 @@ fn obstacles(snapshot: &Snapshot, local: &Patterns) -> Vec<String> {
         let place = volume.disks.first().unwrap_or(&volume.source);
         Some(format!("{} ({place}) {why}", words::volume(volume)))
     });
-    let strays = snapshot.unexplained_disks().map(|disk| {
+    let unexplained = snapshot.unexplained_disks().map(|disk| {
         let (name, filesystem, culprit) = (&disk.name, &disk.filesystem, culprit(&disk.holders));
-        format!("{name} has a live {filesystem} filesystem that the host does not mount{culprit}")
+        if !filesystem.is_empty() {
+            return format!(
+                "{name} has a live {filesystem} filesystem that the host does not mount{culprit}"
+            );
+        }
+        format!(
+            "{name} is {} that is neither a volume's nor the host's{culprit} (if it is the \
+             host's, add it to --host-devices)",
+            words::unclaimed(disk)
+        )
     });
     let truncated = snapshot
         .truncated
         .then(|| "the node is past the size limit".into());
     let doubts = snapshot.problems.iter().cloned().chain(truncated);
-    volumes.chain(strays).chain(doubts).collect()
+    volumes.chain(unexplained).chain(doubts).collect()
 }
 
 fn culprit(holders: &[Holder]) -> String {
@@ -134,12 +155,8 @@ fn culprit(holders: &[Holder]) -> String {
 }
 
 /// With no cluster to ask, a whole disk is taken to be attached and a slice of one to be local.
-fn must_leave(snapshot: &Snapshot, volume: &GuestVolume, local: &Patterns) -> bool {
-    let is_local = local.decide(&volume.driver);
+fn is_whole_disk(snapshot: &Snapshot, volume: &GuestVolume) -> bool {
     let is_whole = |disk: &Disk| disk.kind == "disk" || disk.kind == "loop";
-    let mut disks = snapshot
-        .disks
-        .iter()
-        .filter(|disk| volume.disks.contains(&disk.name));
-    !is_local.unwrap_or_else(|| LOCAL_DRIVERS.contains(&&*volume.driver)) && disks.any(is_whole)
+    let mut disks = snapshot.disks.iter();
+    disks.any(|disk| is_whole(disk) && volume.disks.contains(&disk.name))
 }

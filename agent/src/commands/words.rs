@@ -2,7 +2,7 @@
 
 use unmoor_proto::{
     text::printable,
-    v1::{GuestVolume, HoldKind, Holder, Transport, UseState},
+    v1::{Disk, GuestVolume, HoldKind, Holder, Transport, UseState},
 };
 
 /// Text from the node, safe for a terminal.
@@ -38,6 +38,17 @@ pub fn volume(volume: &GuestVolume) -> String {
     match names.find(|name| !name.is_empty()) {
         Some(name) => name.clone(),
         None => format!("a volume of {}", volume.driver),
+    }
+}
+
+/// What a driver set up, and kubelet never mounted.
+pub fn unclaimed(disk: &Disk) -> String {
+    let identity = disk.identity.clone().unwrap_or_default();
+    if disk.kind == "crypt" {
+        format!("an open LUKS map ({})", identity.map_name)
+    } else {
+        let from = format!("{} {}", transport(disk.transport()), identity.target);
+        format!("a network disk ({})", from.trim_end())
     }
 }
 

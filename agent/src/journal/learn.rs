@@ -1,70 +1,114 @@
 //! Bringing the journal up to date with what kubelet has mounted.
 
-use std::{collections::BTreeSet, path::Path, ptr};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::{Journal, Loop, Record, Stack, Tree, lower};
+use super::{Journal, Record, Stack, Tree, first, ground, lower};
 use crate::{
-    kernel::{Backing, Device, Facts, HostMount, text},
-    kubelet::{Claim, Purpose, Role, Site},
+    kernel::{Device, Facts, Instance, Mount, text},
+    kubelet::{Claim, Name, Purpose, Role},
+    rules::Rules,
 };
 
-/// What one of kubelet's mounts stands on.
-enum Ground<'a> {
-    Disk(&'a Device),
-    Tree(Tree),
+/// What one round of learning looks things up in.
+struct Lesson<'a> {
+    facts: &'a Facts,
+    rules: &'a Rules,
+    /// The positions of records, by handle and by PersistentVolume.
+    named: HashMap<String, BTreeSet<usize>>,
+    tops: HashSet<Instance>,
+}
+
+impl Lesson<'_> {
+    fn index(&mut self, position: usize, record: &Record) {
+        for key in keys(&record.name) {
+            self.named.entry(key.clone()).or_default().insert(position);
+        }
+        let tops = record.stacks.iter().map(|stack| stack.top.clone());
+        self.tops.extend(tops);
+    }
+}
+
+fn keys(name: &Name) -> impl Iterator<Item = &String> {
+    let keys = [&name.handle, &name.persistent_volume].into_iter();
+    keys.filter(|key| !key.is_empty())
 }
 
 impl Journal {
     /// Records the volumes in `facts`, and adds to them what is remembered about loop devices.
-    pub fn learn(&mut self, facts: &mut Facts) {
-        let whole = facts.problems.is_empty() && !facts.truncated;
-        self.learn_loops(facts, whole);
+    pub fn learn(&mut self, facts: &mut Facts, rules: &Rules) {
+        self.learn_loops(facts);
         let facts = &*facts;
         self.volumes.retain(|record| !record.proves_inline(facts));
         for record in &mut self.volumes {
             record.mounts.clear();
-            if whole {
+            if facts.is_whole() {
                 record.stacks.retain(|s| s.devices(facts).next().is_some());
                 record.trees.retain(|tree| tree.is_current(facts));
             }
         }
-        let mounts = facts.mounts.all.iter().enumerate();
-        let mut claims: Vec<_> = mounts
-            .filter_map(|(index, host)| Some((index, host, claim(facts, host)?)))
-            .collect();
-        // The fullest names first, so that the others find a record to join.
-        claims.sort_by_key(|(_, _, claim)| (claim.name.handle.is_empty(), claim.site.purpose));
-        for (index, host, claim) in claims {
-            self.learn_mount(facts, index, host, claim);
+        if facts.is_whole() {
+            self.prune_first_mounts(facts);
         }
+        let mut lesson = Lesson {
+            facts,
+            rules,
+            named: HashMap::new(),
+            tops: HashSet::new(),
+        };
+        for (position, record) in self.volumes.iter().enumerate() {
+            lesson.index(position, record);
+        }
+        let mounts = facts.mounts.all.iter().enumerate();
+        let claims = mounts.filter_map(|(index, host)| match &host.role {
+            Role::Volume(claim) => Some((index, &**claim)),
+            _ => None,
+        });
+        let mut claims: Vec<_> = claims.collect();
+        // The fullest names first, so that the others find a record to join. Of those a global
+        // mount, since what comes after that is not first.
+        claims.sort_by_key(|(_, claim)| {
+            let purpose = claim.site.purpose;
+            (
+                claim.name.handle.is_empty(),
+                purpose != Purpose::Global,
+                purpose,
+            )
+        });
+        for (index, claim) in claims {
+            self.learn_mount(&mut lesson, index, claim);
+        }
+        self.settle_first_mounts(facts, rules);
         self.drop_superseded(facts);
-        lower::extend(&mut self.volumes, facts, whole);
+        lower::extend(&mut self.volumes, facts);
         // Again, for the disks just found under a mounted volume.
         self.drop_superseded(facts);
     }
 
-    fn learn_mount(&mut self, facts: &Facts, index: usize, host: &HostMount, claim: &Claim) {
-        let ground = self.ground(facts, host, claim);
+    fn learn_mount(&mut self, lesson: &mut Lesson<'_>, index: usize, claim: &Claim) {
+        let facts = lesson.facts;
+        let mount = &facts.mounts.all[index].mount;
+        let disk = ground::disk(facts, lesson.rules, &lesson.tops, index, claim);
         let is_subpath = claim.site.purpose == Purpose::SubPath;
-        let stands_on = |record: &Record| match &ground {
-            Ground::Disk(device) => record.is_on(device),
-            Ground::Tree(_) => record.trees.iter().any(|tree| tree.contains(&host.mount)),
+        let found = self.record_of(lesson, claim, disk, mount);
+        // Such as a subPath of a Secret, an inline volume or a hostPath.
+        let is_others = || {
+            facts.mounts.off_site(mount.number).next().is_some()
+                || facts.mounts.is_inline(mount.number)
         };
-        let find = |test: &dyn Fn(&Record) -> bool| self.volumes.iter().position(test);
-        // A subPath may be named after any of its pod's volumes, so the name alone proves nothing.
-        let found = find(&|r| r.name.matches(&claim.name) && (!is_subpath || stands_on(r)))
-            .or_else(|| find(&|r| stands_on(r) && r.name.fits(&claim.name)))
-            .or_else(|| find(&|r| is_subpath && matches!(ground, Ground::Disk(_)) && stands_on(r)));
-        if found.is_none() && is_subpath && facts.mounts.is_hosts(host.mount.number) {
+        if found.is_none() && is_subpath && is_others() {
             return;
         }
         let position = found.unwrap_or_else(|| {
             self.volumes.push(Record::default());
             self.volumes.len() - 1
         });
-        let is_new = !stands_on(&self.volumes[position]);
         let record = &mut self.volumes[position];
-        if record.mounts.is_empty() && !is_subpath && !claim.name.persistent_volume.is_empty() {
+        if !record.stands_on(disk, mount) && !claim.site.is_block() {
+            record.filesystem.clone_from(&mount.filesystem);
+            record.source = text(&mount.source);
+        }
+        // A volume that is mounted anew may have another PersistentVolume.
+        if record.is_let_go() && !is_subpath && !claim.name.persistent_volume.is_empty() {
             record.name.persistent_volume.clear();
         }
         record.name.complete_from(&claim.name);
@@ -72,66 +116,39 @@ impl Journal {
         if claim.site.purpose == Purpose::Global {
             record.staging.clone_from(&claim.site.key);
         }
-        if is_new && !claim.site.is_block() {
-            record.filesystem.clone_from(&host.mount.filesystem);
-            record.source = text(&host.mount.source);
+        match disk {
+            Some(device) => record.add_disk(facts, device, index),
+            None => record.add_tree(facts, index),
         }
-        match ground {
-            Ground::Disk(device) => {
-                for member in facts.devices.members(device) {
-                    if !record.is_on(member) {
-                        record.stacks.push(Stack {
-                            top: member.instance(),
-                            lower: Vec::new(),
-                            pooled: false,
-                        });
-                    }
-                }
-            }
-            Ground::Tree(tree) if is_new => record.trees.push(tree),
-            Ground::Tree(tree) => {
-                let known = record.trees.iter_mut().filter(|t| t.number == tree.number);
-                known.for_each(|known| known.generation = known.generation.max(tree.generation));
-            }
-        }
+        lesson.index(position, record);
     }
 
-    /// A disk is the volume unless the host had it mounted first, or kubelet mounts only a
-    /// directory of the host's. A mount that the host adds later is a leak like any other.
-    fn ground<'a>(&self, facts: &'a Facts, host: &HostMount, claim: &Claim) -> Ground<'a> {
-        let mount = &host.mount;
-        if let Some(device) = host.node.as_ref().and_then(|name| facts.devices.get(name)) {
-            return Ground::Disk(device);
-        }
-        let is_volume = |device: &&Device| {
-            let mut older = facts
-                .mounts
-                .of(mount.number)
-                .take_while(|m| !ptr::eq(*m, host));
-            let is_whole = mount.root == Path::new("/");
-            !facts.mounts.is_hosts(mount.number)
-                || (is_whole && claim.site.purpose == Purpose::Global)
-                || (is_whole && older.all(|older| older.role != Role::Host))
-                || self.volumes.iter().any(|record| record.is_on(device))
-        };
-        let device = facts.devices.numbered(mount.number).filter(is_volume);
-        device.map_or_else(
-            || {
-                Ground::Tree(Tree {
-                    number: mount.number,
-                    generation: Tree::generation(facts, mount.number),
-                    filesystem: mount.filesystem.clone(),
-                    path: mount.subtree(),
-                })
-            },
-            Ground::Disk,
-        )
+    /// The position of the volume that a mount is of, if it is known.
+    fn record_of(
+        &self,
+        lesson: &Lesson<'_>,
+        claim: &Claim,
+        disk: Option<&Device>,
+        mount: &Mount,
+    ) -> Option<usize> {
+        let is_subpath = claim.site.purpose == Purpose::SubPath;
+        let stands = |record: &Record| record.stands_on(disk, mount);
+        let named = keys(&claim.name).filter_map(|key| lesson.named.get(key));
+        // A subPath may be named after any of its pod's volumes, so the name alone proves nothing.
+        let named = named.flatten().copied().filter(|&position| {
+            let record = &self.volumes[position];
+            record.name.matches(&claim.name) && (!is_subpath || stands(record))
+        });
+        let find = |test: &dyn Fn(&Record) -> bool| self.volumes.iter().position(test);
+        (named.min())
+            .or_else(|| find(&|record| record.name.fits(&claim.name) && stands(record)))
+            .or_else(|| find(&|record| is_subpath && disk.is_some() && stands(record)))
     }
 
     /// A disk that stays on the node may go on to serve another volume.
     fn drop_superseded(&mut self, facts: &Facts) {
-        let (mounted, remembered): (Vec<_>, Vec<_>) =
-            self.volumes.iter_mut().partition(|r| !r.mounts.is_empty());
+        let (remembered, mounted): (Vec<_>, Vec<_>) =
+            self.volumes.iter_mut().partition(|r| r.is_let_go());
         let taken: BTreeSet<_> = mounted
             .iter()
             .flat_map(|r| &r.stacks)
@@ -145,35 +162,48 @@ impl Journal {
             });
         }
     }
-
-    fn learn_loops(&mut self, facts: &mut Facts, whole: bool) {
-        let devices = &mut facts.devices;
-        self.loops
-            .retain(|known| !whole || devices.find(&known.device).is_some());
-        let known: BTreeSet<_> = self.loops.iter().map(|l| l.device.clone()).collect();
-        self.loops.extend(devices.iter().filter_map(|device| {
-            let (backing, device) = (device.backing.clone()?, device.instance());
-            (!known.contains(&device)).then_some(Loop { device, backing })
-        }));
-        for Loop { device, backing } in &self.loops {
-            if devices.find(device).is_none() {
-                continue;
-            }
-            let mut parents = Vec::new();
-            if let Backing::Device(parent) = backing {
-                if devices.get(&parent.name).is_none() {
-                    devices.insert(Device::vanished(&parent.name));
-                }
-                parents.extend(devices.find(parent).map(|parent| parent.name.clone()));
-            }
-            if let Some(device) = devices.get_mut(&device.name) {
-                (device.backing, device.parents) = (Some(backing.clone()), parents);
-            }
-        }
-    }
 }
 
 impl Record {
+    fn stands_on(&self, disk: Option<&Device>, mount: &Mount) -> bool {
+        match disk {
+            Some(device) => self.is_on(device),
+            None => self.trees.iter().any(|tree| tree.contains(mount)),
+        }
+    }
+
+    fn add_disk(&mut self, facts: &Facts, device: &Device, index: usize) {
+        let host = &facts.mounts.all[index];
+        self.trees.retain(|tree| tree.number != device.number);
+        for member in facts.devices.members(device) {
+            if !self.is_on(member) {
+                self.stacks.push(Stack {
+                    top: member.instance(),
+                    lower: Vec::new(),
+                    pooled: false,
+                    first: None,
+                });
+            }
+        }
+        let own = self.stacks.iter_mut().filter(|s| s.top.name == device.name);
+        for stack in own.filter(|stack| stack.first.is_none() && host.node.is_none()) {
+            stack.first = Some(first::before(facts, &Tree::of(facts, &host.mount), index));
+        }
+    }
+
+    fn add_tree(&mut self, facts: &Facts, index: usize) {
+        let mount = &facts.mounts.all[index].mount;
+        if !self.stands_on(None, mount) {
+            self.trees.push(Tree::of(facts, mount));
+        }
+        for tree in self.trees.iter_mut().filter(|tree| tree.contains(mount)) {
+            tree.generation = tree.generation.max(Tree::generation(facts, tree.number));
+            if tree.first.is_none() {
+                tree.first = Some(first::before(facts, tree, index));
+            }
+        }
+    }
+
     /// Kubelet rewrites `vol_data.json` in place, so an inline volume can be taken for a persistent
     /// one until its metadata is whole again.
     fn proves_inline(&self, facts: &Facts) -> bool {
@@ -183,33 +213,11 @@ impl Record {
             .filter_map(|s| facts.devices.find(&s.top));
         let numbers = disks.map(|disk| disk.number);
         let numbers = numbers.chain(self.trees.iter().map(|tree| tree.number));
-        let is_own =
-            |site: Site| site.metadata.is_some() && site.key == self.name.persistent_volume;
+        let numbers = numbers.filter(|&number| facts.mounts.is_inline(number));
+        let name = &self.name.persistent_volume;
         self.name.handle.is_empty()
             && numbers
                 .flat_map(|number| facts.mounts.of(number))
-                .any(|host| {
-                    host.role == Role::Host && Site::of(&host.mount.point).is_some_and(is_own)
-                })
+                .any(|host| matches!(&host.role, Role::Inline(site) if site.key == *name))
     }
-
-    pub(super) fn is_on(&self, device: &Device) -> bool {
-        self.stacks.iter().any(|Stack { top, .. }| {
-            top.name == device.name && [0, top.generation].contains(&device.generation)
-        })
-    }
-}
-
-/// Some drivers mount one level below their site. Anything mounted inside a mounted site is the
-/// workload's.
-fn claim<'a>(facts: &Facts, host: &'a HostMount) -> Option<&'a Claim> {
-    let Role::Volume(claim) = &host.role else {
-        return None;
-    };
-    let site = &claim.site.directory;
-    let outer = host.mount.point.ancestors().skip(1);
-    let mut outer = outer.take_while(|path| path.starts_with(site));
-    outer
-        .all(|path| facts.mounts.at(path).is_none())
-        .then_some(claim)
 }

@@ -1,6 +1,6 @@
 //! How far down a volume reaches from the device that kubelet mounted.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Record;
 use crate::{
@@ -9,8 +9,8 @@ use crate::{
 };
 
 /// Adds to each stack the devices under it that serve nothing else, and drops those that now do.
-pub fn extend(records: &mut [Record], facts: &Facts, whole: bool) {
-    let devices = &facts.devices;
+pub fn extend(records: &mut [Record], facts: &Facts) {
+    let (devices, whole) = (&facts.devices, facts.is_whole());
     let sharing = Sharing::new(records, facts);
     // The operator built whatever is under a `local` volume, and nobody takes it apart.
     for record in records.iter_mut().filter(|r| r.name.driver != LOCAL) {
@@ -78,8 +78,13 @@ impl<'a> Sharing<'a> {
                 1,
             );
         }
+        let tops = records.iter().flat_map(|record| &record.stacks);
+        let tops = tops.filter_map(|stack| devices.find(&stack.top));
+        let tops: HashSet<_> = tops.map(|top| &top.name).collect();
         for device in devices.iter() {
-            if facts.mounts.is_hosts(device.number) && !records.iter().any(|r| r.is_on(device)) {
+            let mounts = &facts.mounts;
+            let is_others = mounts.is_hosts(device.number) || mounts.is_inline(device.number);
+            if is_others && !tops.contains(&device.name) {
                 serve(vec![device], 2);
             }
             for parent in device.parents.iter().filter(|_| device.kind.is_map()) {

@@ -1,23 +1,35 @@
 //! Which device is which volume. Kubelet erases that link just when a leak makes it matter.
 
+mod first;
+mod ground;
 mod learn;
+mod loops;
 mod lower;
 mod store;
+
+use std::{collections::BTreeSet, path::Path};
 
 use serde::{Deserialize, Serialize};
 pub use store::Store;
 
+use self::first::FirstMount;
 use crate::{
-    kernel::{Backing, Device, Facts, Instance, Number},
+    kernel::{Backing, Device, Facts, Instance, Mount, Number},
     kubelet::Name,
 };
 
 /// All that the agent remembers within one boot.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
+    /// Differs for each journal that is begun. Empty where none is kept.
+    #[serde(default)]
+    pub id: String,
     pub volumes: Vec<Record>,
     /// Sysfs stops naming what a loop device is built on once that path is unmounted.
     pub loops: Vec<Loop>,
+    /// Devices that a driver keeps mounted by design.
+    #[serde(default)]
+    pub kept: BTreeSet<Instance>,
     pub gap: Option<Gap>,
 }
 
@@ -49,16 +61,23 @@ pub struct Stack {
     pub lower: Vec<Instance>,
     /// Something under it once served others too, so it is not the volume's to take away.
     pub pooled: bool,
+    /// Not known until kubelet has mounted the filesystem that is on it now.
+    pub first: Option<Vec<FirstMount>>,
 }
 
 /// A network filesystem, or a directory of one that the host mounts for itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tree {
     pub number: Number,
     /// Tells the filesystem from a later one of that number, or is 0 where nothing does.
     pub generation: u64,
     pub filesystem: String,
     pub path: String,
+    /// Missing only in a journal that an earlier release wrote.
+    pub first: Option<Vec<FirstMount>>,
+    /// Its latest mounts. After a lazy unmount, only the mount's ID ties an open file to a volume.
+    #[serde(default)]
+    pub mount_ids: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,6 +94,13 @@ pub struct Gap {
     pub suspects: Option<Vec<Instance>>,
 }
 
+/// What a scan found of one volume.
+pub struct Trace {
+    pub is_left: bool,
+    /// Its mounts of each filesystem that is not a disk of its own.
+    pub mount_ids: Vec<(Number, BTreeSet<u64>)>,
+}
+
 impl Stack {
     fn instances(&self) -> impl Iterator<Item = &Instance> {
         [&self.top].into_iter().chain(&self.lower)
@@ -88,12 +114,24 @@ impl Stack {
 }
 
 impl Tree {
+    /// The most mounts that are remembered.
+    const MAX_MOUNT_IDS: usize = 64;
+
+    fn of(facts: &Facts, mount: &Mount) -> Self {
+        Self {
+            number: mount.number,
+            generation: Self::generation(facts, mount.number),
+            filesystem: mount.filesystem.clone(),
+            path: mount.subtree(),
+            first: None,
+            mount_ids: Vec::new(),
+        }
+    }
+
     fn generation(facts: &Facts, number: Number) -> u64 {
-        let device = facts
-            .devices
-            .numbered(number)
-            .map(|device| device.generation);
-        device.or(facts.remote.get(&number).copied()).unwrap_or(0)
+        let device = facts.devices.numbered(number).map(|d| d.generation);
+        let remote = || facts.remote.get(&number).map(|remote| remote.generation);
+        device.or_else(remote).unwrap_or(0)
     }
 
     /// Whether its number still means the same filesystem, as far as can be told.
@@ -101,19 +139,76 @@ impl Tree {
         self.generation == 0 || self.generation == Self::generation(facts, self.number)
     }
 
-    pub fn contains(&self, mount: &crate::kernel::Mount) -> bool {
+    pub fn contains(&self, mount: &Mount) -> bool {
         mount.number == self.number
             && mount.filesystem == self.filesystem
-            && std::path::Path::new(&mount.subtree()).starts_with(&self.path)
+            && Path::new(&mount.subtree()).starts_with(&self.path)
+    }
+
+    fn remember_mount(&mut self, id: u64) {
+        if !self.mount_ids.contains(&id) {
+            if self.mount_ids.len() >= Self::MAX_MOUNT_IDS {
+                self.mount_ids.remove(0);
+            }
+            self.mount_ids.push(id);
+        }
+    }
+}
+
+impl Record {
+    /// Whether kubelet has no mount of it any more.
+    pub fn is_let_go(&self) -> bool {
+        self.mounts.is_empty()
+    }
+
+    /// The names of its sites' directories.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let keys = [&*self.name.persistent_volume, &self.staging].into_iter();
+        keys.filter(|key| !key.is_empty())
+    }
+
+    pub fn is_on(&self, device: &Device) -> bool {
+        self.stacks.iter().any(|Stack { top, .. }| {
+            top.name == device.name && [0, top.generation].contains(&device.generation)
+        })
     }
 }
 
 impl Journal {
+    /// Notes that volumes may be missing from it.
+    fn lose(&mut self, cause: String) {
+        self.id.clear();
+        let suspects = None;
+        self.gap = Some(Gap { cause, suspects });
+    }
+
+    /// Remembers the mounts that each volume was found to have. After a whole scan, a volume that
+    /// kubelet has let go of keeps no others, since the kernel reuses their IDs.
+    pub fn remember(&mut self, traces: &[Trace], is_whole: bool) {
+        for (record, trace) in self.volumes.iter_mut().zip(traces) {
+            let is_final = is_whole && record.is_let_go();
+            for tree in &mut record.trees {
+                let found = trace
+                    .mount_ids
+                    .iter()
+                    .filter(|(number, _)| *number == tree.number);
+                let found: Vec<_> = found
+                    .flat_map(|(_, ids)| ids)
+                    .take(Tree::MAX_MOUNT_IDS)
+                    .collect();
+                tree.mount_ids.retain(|id| !is_final || found.contains(&id));
+                for &id in found {
+                    tree.remember_mount(id);
+                }
+            }
+        }
+    }
+
     /// Forgets each volume that has left no trace in two whole scans in a row.
-    pub fn forget(&mut self, has_trace: &[bool]) {
-        let mut has_trace = has_trace.iter();
+    pub fn forget(&mut self, traces: &[Trace]) {
+        let mut traces = traces.iter();
         self.volumes.retain_mut(|record| {
-            let missed = has_trace.next() == Some(&false);
+            let missed = traces.next().is_some_and(|trace| !trace.is_left);
             !(std::mem::replace(&mut record.missed, missed) && missed)
         });
     }

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gap, Journal};
+use super::Journal;
 use crate::kernel::{Progress, text};
 
 const VERSION: u32 = 1;
@@ -51,10 +51,7 @@ impl Store {
             Ok(journal) => return journal,
             Err(error) => (Journal::default(), format!("was unreadable ({error})")),
         };
-        journal.gap = Some(Gap {
-            cause: format!("the journal {} {cause}", text(&self.path)),
-            suspects: None,
-        });
+        journal.lose(format!("the journal {} {cause}", text(&self.path)));
         journal
     }
 

@@ -9,7 +9,7 @@ use std::{
 use unmoor_proto::v1::Transport;
 
 use super::{
-    Device, Devices, Health, Kind, Number, Reader, identity,
+    Backlog, Device, Devices, Health, Kind, Number, Reader, identity,
     reader::{inode, line, link, names, page},
     text,
 };
@@ -86,10 +86,27 @@ fn read_one(
     let before = known.get(&device.name);
     let before = before.filter(|before| before.generation == device.generation);
     identity::describe(reader, &directory, &place, before, &mut device);
+    if !device.parents.is_empty() && device.backlog == Backlog::None {
+        device.backlog = backlog(reader, &directory, &device);
+    }
     if device.kind.is_map() && device.parents.is_empty() {
         device.health = Health::Dead("the map has no backing device".into());
     }
     Some(device)
+}
+
+fn backlog(reader: &Reader, directory: &Path, device: &Device) -> Backlog {
+    let says = |name, value| reader.attribute(directory, name) == value;
+    if (device.kind == Kind::Md && says("md/array_state", "write-pending"))
+        || (device.name.starts_with("bcache") && says("bcache/state", "dirty"))
+    {
+        return Backlog::Held;
+    }
+    let reads_and_writes = reader.attribute(directory, "inflight");
+    match reads_and_writes.split_whitespace().nth(1) {
+        None | Some("0") => Backlog::None,
+        Some(_) => Backlog::InFlight,
+    }
 }
 
 fn number<T>(reader: &mut Reader, path: &Path, parse: impl Fn(&str) -> Option<T>) -> Option<T> {

@@ -1,16 +1,17 @@
 //! Block devices as plain values.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     path::PathBuf,
 };
 
 use serde::{Deserialize, Serialize};
 use unmoor_proto::v1::{DiskIdentity, Transport};
 
-use super::Number;
+use super::{Number, wire};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Kind {
     #[default]
     Disk,
@@ -43,7 +44,8 @@ impl Kind {
 }
 
 /// What a device says about its own storage.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Health {
     #[default]
     Live,
@@ -55,7 +57,7 @@ pub enum Health {
 }
 
 /// One life of a block device within a boot. A later device of the same name is another instance.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Instance {
     pub name: String,
     pub generation: u64,
@@ -70,7 +72,20 @@ pub enum Backing {
     File(Number),
 }
 
-#[derive(Clone, Debug, Default)]
+/// What a stacked device has accepted and not yet passed down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backlog {
+    #[default]
+    None,
+    /// Writes are under way. They may be a replica's, which a device on top is receiving.
+    InFlight,
+    /// It is suspended, or caches data that the device under it lacks.
+    Held,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Device {
     pub name: String,
     pub number: Number,
@@ -79,12 +94,17 @@ pub struct Device {
     pub generation: u64,
     pub size_bytes: u64,
     pub kind: Kind,
+    #[serde(with = "wire::transport")]
     pub transport: Transport,
+    #[serde(with = "wire::Identity")]
     pub identity: DiskIdentity,
     pub parents: Vec<String>,
     pub health: Health,
+    pub backlog: Backlog,
     /// The type of the filesystem that sysfs or the host's mounts show on it.
     pub filesystem: Option<String>,
+    /// That filesystem has shut down: it reads and writes nothing any more.
+    pub shut_down: bool,
     /// The UUID of its live btrfs filesystem, which may span several devices.
     pub btrfs_id: Option<String>,
     pub backing_file: Option<PathBuf>,
@@ -166,6 +186,17 @@ impl Devices {
         device.parents.iter().filter_map(|name| self.get(name))
     }
 
+    /// Whether the device `name` is one of `tops`, or lies anywhere under one.
+    pub fn is_under<'a>(&'a self, name: &str, tops: impl Iterator<Item = &'a Device>) -> bool {
+        let (mut pending, mut seen) = (tops.collect::<Vec<_>>(), HashSet::new());
+        while let Some(device) = pending.pop() {
+            if seen.insert(device.name.as_str()) {
+                pending.extend(self.parents(device));
+            }
+        }
+        seen.contains(name)
+    }
+
     /// Every device of the filesystem that is on `device`, beginning with that one.
     pub fn members<'a>(&'a self, device: &'a Device) -> Vec<&'a Device> {
         let mut members = vec![device];
@@ -174,5 +205,13 @@ impl Devices {
             members.extend(others.filter(|other| other.btrfs_id == device.btrfs_id));
         }
         members
+    }
+}
+
+impl FromIterator<Device> for Devices {
+    fn from_iter<I: IntoIterator<Item = Device>>(all: I) -> Self {
+        let mut devices = Self::default();
+        all.into_iter().for_each(|device| devices.insert(device));
+        devices
     }
 }

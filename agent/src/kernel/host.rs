@@ -7,15 +7,24 @@ use std::{
 };
 
 use super::{
-    Reader,
+    HostMounts, Reader,
     mountinfo::namespace_id,
-    reader::{failure, line, link, names},
+    reader::{failure, inode, line, link, names},
     unescape,
 };
 use crate::kubelet::cgroup::Container;
 
 /// How long a search for kubelet that found none stands.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The kernel gives its first PID namespace this number.
+const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
+/// What Docker, Podman and systemd leave in a container.
+const CONTAINER_MARKS: [&str; 3] = [
+    "/.dockerenv",
+    "/run/.containerenv",
+    "/run/systemd/container",
+];
 
 /// A mount namespace of the host, and a process through which to read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +109,20 @@ pub fn system_uuid(reader: &Reader) -> Result<String, String> {
         }
     }
     Err("the node has neither a DMI product UUID nor /etc/machine-id".into())
+}
+
+/// Whether the node is itself a container, as kind's are, and so shares its kernel with a host that
+/// it cannot see into. A VM that was made from a container's image has the marks, too.
+pub fn is_container(reader: &Reader, mounts: &HostMounts) -> bool {
+    let namespace = reader.optional(&reader.roots.process(1).join("ns/pid"), link);
+    let has_mark = |mark: &str| {
+        let path = reader.roots.inside(1, Path::new(mark));
+        reader.optional(&path, inode).is_some()
+    };
+    let root = mounts.at(Path::new("/"));
+    namespace.is_none_or(|namespace| namespace != Path::new(FIRST_PID_NAMESPACE))
+        && (root.is_some_and(|root| root.mount.filesystem == "overlay")
+            || CONTAINER_MARKS.into_iter().any(has_mark))
 }
 
 /// The devices and files that are swapped on.

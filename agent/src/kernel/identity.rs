@@ -5,7 +5,7 @@ use std::path::Path;
 use unmoor_proto::v1::Transport;
 
 use super::{
-    Device, Health, Kind, Reader, escape,
+    Backlog, Device, Health, Kind, Reader, escape,
     reader::{names, page},
     text,
 };
@@ -75,6 +75,7 @@ fn map(reader: &Reader, directory: &Path, device: &mut Device) {
     device.identity.map_uuid = uuid;
     if reader.attribute(directory, "dm/suspended") == "1" {
         device.health = Health::Impaired("the map is suspended".into());
+        device.backlog = Backlog::Held;
     }
 }
 

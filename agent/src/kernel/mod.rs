@@ -5,16 +5,19 @@ mod device;
 mod filesystems;
 pub mod host;
 mod identity;
+mod mirrors;
 pub mod mountinfo;
 mod mounts;
 mod names;
 pub mod reader;
+pub mod wire;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-pub use device::{Backing, Device, Devices, Health, Instance, Kind};
-pub use filesystems::gives_signal;
+pub use device::{Backing, Backlog, Device, Devices, Health, Instance, Kind};
+pub use filesystems::{Remote, Server, gives_signal, is_fuse};
 pub use host::Namespace;
+pub use mirrors::Mirrors;
 pub use mountinfo::Mount;
 pub use mounts::{HostMount, HostMounts};
 pub use names::{Number, escape, text, unescape};
@@ -24,19 +27,27 @@ use self::{filesystems::Superblock, reader::inode};
 use crate::kubelet::Role;
 
 /// What the kernel showed in one pass.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub boot_id: String,
     pub system_uuid: String,
     pub namespaces: Vec<Namespace>,
+    /// The node is a container, and the kernel also shows the outer host's devices.
+    pub is_container: bool,
     pub devices: Devices,
     pub mounts: HostMounts,
-    /// The generation of each live NFS and FUSE filesystem.
-    pub remote: BTreeMap<Number, u64>,
+    pub remote: BTreeMap<Number, Remote>,
     pub swaps: Vec<(PathBuf, Backing)>,
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
     pub truncated: bool,
+}
+
+impl Facts {
+    /// Whether every read succeeded, so that what is missing is really gone.
+    pub fn is_whole(&self) -> bool {
+        self.problems.is_empty() && !self.truncated
+    }
 }
 
 /// Reads the facts, pass after pass.
@@ -101,6 +112,7 @@ impl Observer {
             let backing = mounts.resolve(reader, &path, &devices);
             facts.swaps.extend(backing.map(|backing| (path, backing)));
         }
+        facts.is_container = host::is_container(reader, &mounts);
         facts.truncated = !all_devices || !all_mounts;
         facts.problems = std::mem::take(&mut reader.problems);
         (facts.devices, facts.mounts) = (devices, mounts);
@@ -162,6 +174,7 @@ impl Observer {
             };
             if let Some(device) = devices.get_mut(&name) {
                 device.filesystem = Some(mount.filesystem.clone());
+                device.shut_down |= mount.shut_down;
             }
         }
     }
@@ -184,6 +197,8 @@ fn mark(
     if let Some(device) = devices.get_mut(&found.device) {
         device.filesystem = Some(found.filesystem.into());
         device.btrfs_id = found.btrfs_id;
+        device.shut_down =
+            found.filesystem == "ext4" && filesystems::is_shut_down(reader, &device.name);
     }
 }
 
@@ -195,7 +210,9 @@ fn remains(name: &str, known: &Devices) -> Device {
         |before| Device {
             health: Health::Vanished,
             parents: Vec::new(),
+            backlog: Backlog::None,
             filesystem: None,
+            shut_down: false,
             btrfs_id: None,
             backing_file: None,
             backing: None,

@@ -8,14 +8,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{Number, escape, text, unescape};
 
 /// The most mounts read from one namespace: the kernel's default for `fs.mount-max`.
 pub const MAX_MOUNTS: usize = 100_000;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Mount {
     pub id: u64,
+    #[serde(skip)]
     pub parent: u64,
     /// Names the filesystem. For btrfs, readers replace it with the number of its device.
     pub number: Number,
@@ -24,6 +28,8 @@ pub struct Mount {
     pub point: PathBuf,
     pub filesystem: String,
     pub source: PathBuf,
+    /// The filesystem has shut down, and says so among its options.
+    pub shut_down: bool,
     /// An overlay's layers, as far as they lie in a volume plugin's directory.
     pub layers: Vec<PathBuf>,
     /// The directory that it covers, as a filesystem and a path in that. Unlike `point`, this is
@@ -55,9 +61,17 @@ impl Mount {
             point,
             filesystem,
             source,
+            shut_down: options
+                .split(|&byte| byte == b',')
+                .any(|o| o == b"shutdown"),
             layers,
             seat: None,
         })
+    }
+
+    /// What is mounted, and where.
+    pub fn place(&self) -> (Number, &Path, &Path) {
+        (self.number, &self.root, &self.point)
     }
 
     /// The part of the filesystem that is mounted. NFS shows it in the source, after the server.

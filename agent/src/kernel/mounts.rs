@@ -1,36 +1,90 @@
 //! The host's mounts, each tied to its device and to what kubelet meant by it.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::File,
     path::{Path, PathBuf},
 };
+
+use serde::{Deserialize, Serialize};
 
 use super::{
     Backing, Device, Devices, Mount, Namespace, Number, Reader, mountinfo,
     reader::{cached_status, node_number},
 };
-use crate::kubelet::{self, Role};
+use crate::kubelet::{self, Metadata, Role, Site};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HostMount {
+    #[serde(flatten)]
     pub mount: Mount,
     /// The process through which it was read.
+    #[serde(skip)]
     pub pid: u32,
+    #[serde(rename = "vol_data")]
+    pub metadata: Metadata,
+    /// Worked out by [`HostMounts::new`].
+    #[serde(skip)]
     pub role: Role,
     /// The block device whose node this is a bind of.
     pub node: Option<String>,
 }
 
 /// The mounts of the host's namespaces, oldest first.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct HostMounts {
     pub all: Vec<HostMount>,
     by_point: HashMap<PathBuf, usize>,
     by_number: HashMap<Number, Vec<usize>>,
+    /// The same, without the mounts at kubelet's sites.
+    off_site: HashMap<Number, Vec<usize>>,
+    hosts: HashSet<Number>,
+    inline: HashSet<Number>,
+    system: HashSet<Number>,
 }
 
 impl HostMounts {
+    /// Indexes the mounts, and gives each its role.
+    pub fn new(all: Vec<HostMount>) -> Self {
+        let mut mounts = Self::default();
+        let sites: Vec<_> = all.iter().map(|host| Site::of(&host.mount.point)).collect();
+        let roots: HashSet<_> = sites.iter().flatten().map(|s| s.root.clone()).collect();
+        let points = all.iter().map(|host| host.mount.point.clone());
+        mounts.by_point = points.zip(0..).collect();
+        for (index, (mut host, site)) in all.into_iter().zip(sites).enumerate() {
+            let Mount { point, number, .. } = &host.mount;
+            host.role = match site {
+                Some(site) if mounts.is_nested(point, &site) => Role::Kubelet,
+                Some(site) => Role::at(site, &host.metadata),
+                None if kubelet::is_in_folders(point, &roots) => Role::Kubelet,
+                None => Role::Host,
+            };
+            mounts.by_number.entry(*number).or_default().push(index);
+            if host.role.site().is_none() {
+                mounts.off_site.entry(*number).or_default().push(index);
+            }
+            match host.role {
+                Role::Host => mounts.hosts.insert(*number),
+                Role::Inline(_) => mounts.inline.insert(*number),
+                _ => false,
+            };
+            mounts.all.push(host);
+        }
+        let system = roots.iter().map(PathBuf::as_path).chain([Path::new("/")]);
+        let system = system.filter_map(|path| Some(mounts.under(path)?.mount.number));
+        mounts.system = system.collect();
+        mounts
+    }
+
+    /// Some drivers mount one level below their site. Anything mounted inside a mounted site is the
+    /// workload's.
+    fn is_nested(&self, point: &Path, site: &Site) -> bool {
+        let outer = point.ancestors().skip(1);
+        let mut outer = outer.take_while(|path| path.starts_with(&site.directory));
+        outer.any(|path| self.by_point.contains_key(path))
+    }
+
     /// Reads the tables, and tells whether they were within the limit.
     pub fn read(
         reader: &mut Reader,
@@ -38,7 +92,7 @@ impl HostMounts {
         devices: &Devices,
         warnings: &mut Vec<String>,
     ) -> (Self, bool) {
-        let mut mounts = Self::default();
+        let mut all = Vec::<HostMount>::new();
         let mut whole = true;
         for &Namespace { pid, .. } in namespaces {
             let mut table = Vec::new();
@@ -51,44 +105,31 @@ impl HostMounts {
                     .push("the host's mount table is empty".into());
             }
             mountinfo::add_seats(&mut table, |_| true);
-            for mut mount in table {
-                if mount.filesystem == "btrfs" {
-                    let device = device_at(reader, pid, &mount.source, devices);
-                    // A device that vanished unseen has no number, and will take this mount's.
-                    let number = device.map(|d| d.number).filter(|n| *n != Number::default());
-                    mount.number = number.unwrap_or(mount.number);
-                }
-                if mounts.twin(&mount).is_none() {
-                    let role = kubelet::role(reader, pid, &mount.point, warnings);
-                    mounts.push(mount, pid, role);
-                }
+            for mount in table.iter_mut().filter(|m| m.filesystem == "btrfs") {
+                let device = device_at(reader, pid, &mount.source, devices);
+                // A device that vanished unseen has no number, and will take this mount's.
+                let number = device.map(|d| d.number).filter(|n| *n != Number::default());
+                mount.number = number.unwrap_or(mount.number);
             }
+            // Kubelet's namespace repeats most of PID 1's.
+            let known: HashSet<_> = all.iter().map(|host| host.mount.place()).collect();
+            table.retain(|mount| !known.contains(&mount.place()));
+            all.extend(table.into_iter().map(|mount| HostMount {
+                metadata: Metadata::read(reader, pid, &mount.point, warnings),
+                mount,
+                pid,
+                ..HostMount::default()
+            }));
         }
+        let mut mounts = Self::new(all);
         for index in 0..mounts.all.len() {
             mounts.all[index].node = mounts.bound_device(reader, &mounts.all[index], devices);
         }
         (mounts, whole)
     }
 
-    fn push(&mut self, mount: Mount, pid: u32, role: Role) {
-        let index = self.all.len();
-        self.by_point.insert(mount.point.clone(), index);
-        self.by_number.entry(mount.number).or_default().push(index);
-        self.all.push(HostMount {
-            mount,
-            pid,
-            role,
-            node: None,
-        });
-    }
-
     pub fn at(&self, point: &Path) -> Option<&HostMount> {
         self.by_point.get(point).map(|&index| &self.all[index])
-    }
-
-    fn twin(&self, mount: &Mount) -> Option<&HostMount> {
-        self.at(&mount.point)
-            .filter(|twin| twin.mount.number == mount.number && twin.mount.root == mount.root)
     }
 
     /// The mount that `path` lies on, judged by its spelling alone.
@@ -102,22 +143,25 @@ impl HostMounts {
         indexes.map(|&index| &self.all[index])
     }
 
-    /// Whether the host mounts this filesystem outside kubelet's volumes.
-    pub fn is_hosts(&self, number: Number) -> bool {
-        self.of(number).any(|mount| mount.role == Role::Host)
+    /// Those of them that are not at one of kubelet's sites, each with its index.
+    pub fn off_site(&self, number: Number) -> impl Iterator<Item = (usize, &HostMount)> {
+        let indexes = self.off_site.get(&number).into_iter().flatten();
+        indexes.map(|&index| (index, &self.all[index]))
     }
 
-    /// Whether another namespace's mount merely mirrors one that the host has.
-    pub fn mirrors(&self, other: &Mount) -> Option<&HostMount> {
-        self.of(other.number).find(|own| {
-            let point = &own.mount.point;
-            own.mount.root == other.root
-                && (other
-                    .point
-                    .ends_with(point.strip_prefix("/").unwrap_or(point))
-                    || (other.seat.is_some() && other.seat == own.mount.seat)
-                    || kubelet::same_site(point, &other.point))
-        })
+    /// Whether the host mounts this filesystem outside kubelet's folders.
+    pub fn is_hosts(&self, number: Number) -> bool {
+        self.hosts.contains(&number)
+    }
+
+    /// Whether an inline volume is mounted from this filesystem.
+    pub fn is_inline(&self, number: Number) -> bool {
+        self.inline.contains(&number)
+    }
+
+    /// Whether `/` or kubelet's directory is on this filesystem.
+    pub fn is_system(&self, number: Number) -> bool {
+        self.system.contains(&number)
     }
 
     fn bound_device(&self, reader: &Reader, bind: &HostMount, devices: &Devices) -> Option<String> {
@@ -134,10 +178,10 @@ impl HostMounts {
             _ => {}
         }
         // A node that a driver made: look at the original, which is no mount point.
-        let original = self.of(mount.number).find_map(|other| {
+        let original = self.off_site(mount.number).find_map(|(_, other)| {
             let rest = mount.root.strip_prefix(&other.mount.root).ok()?;
             let path = other.mount.point.join(rest);
-            (other.role == Role::Host && self.at(&path).is_none()).then_some((other.pid, path))
+            self.at(&path).is_none().then_some((other.pid, path))
         });
         let (pid, path) = original?;
         let status = reader.optional(&reader.roots.inside(pid, &path), cached_status)?;

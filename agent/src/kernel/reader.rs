@@ -185,7 +185,8 @@ pub fn inode(path: &Path) -> io::Result<u64> {
 /// What the kernel has cached about a file. It never asks the server of a network filesystem.
 pub fn cached_status(path: &Path) -> io::Result<Statx> {
     let flags = AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT;
-    match rustix::fs::statx(CWD, path, flags, StatxFlags::TYPE | StatxFlags::INO) {
+    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::MNT_ID;
+    match rustix::fs::statx(CWD, path, flags, wanted) {
         // Another user's FUSE filesystem tells its device number only if asked for nothing else.
         Err(Errno::ACCESS) => Ok(rustix::fs::statx(CWD, path, flags, StatxFlags::empty())?),
         other => Ok(other?),

@@ -1,11 +1,35 @@
 //! Kubelet's directories, recognised by their shape under any root.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use crate::kernel::text;
 
 pub const CSI: &str = "kubernetes.io/csi";
 pub const LOCAL: &str = "kubernetes.io/local-volume";
+
+/// The names of folders that sites are recognised by, besides those that begin with `kubernetes.io`.
+pub const LAYOUT_WORDS: [&str; 17] = [
+    "csi",
+    "dev",
+    "fc",
+    "globalmount",
+    "iscsi",
+    "kubelet",
+    "local-volume",
+    "mount",
+    "mounts",
+    "plugins",
+    "pods",
+    "publish",
+    "pv",
+    "staging",
+    "volume-subpaths",
+    "volumeDevices",
+    "volumes",
+];
 
 /// Plugins whose volumes are never persistent.
 const TRANSIENT: [&str; 8] = [
@@ -39,6 +63,8 @@ pub struct Site {
     /// Whether `key` is the PersistentVolume's name.
     pub is_named: bool,
     pub pod_uid: String,
+    /// Kubelet's own directory, such as `/var/lib/kubelet`.
+    pub root: PathBuf,
     /// The site itself. The path that was classified may lie below it.
     pub directory: PathBuf,
     /// Where kubelet keeps `vol_data.json`.
@@ -73,6 +99,7 @@ impl Site {
             key: key.to_owned(),
             is_named: purpose != Global,
             pod_uid: pod.to_owned(),
+            root: prefix(0),
             directory: prefix(length),
             metadata: None,
         };
@@ -144,6 +171,16 @@ impl Site {
     }
 }
 
+/// Whether `path` lies inside `plugins/` or a pod's folder. Kubelet's directory is one of `roots`,
+/// or is named `kubelet`.
+pub fn is_in_folders(path: &Path, roots: &HashSet<PathBuf>) -> bool {
+    path.ancestors().skip(1).any(|folder| {
+        let is_root = |root: &Path| root.ends_with("kubelet") || roots.contains(root);
+        (folder.ends_with("plugins") || folder.ends_with("pods"))
+            && folder.parent().is_some_and(is_root)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use std::{ffi::OsString, os::unix::ffi::OsStringExt};
@@ -197,7 +234,7 @@ mod tests {
                 (site.purpose, &*site.driver, &*site.key, &*site.pod_uid),
                 (purpose, driver, key, pod)
             );
-            prop_assert_eq!(&site.directory, &root.join(layout));
+            prop_assert_eq!((&site.root, &site.directory), (&root, &root.join(layout)));
             let expected = (!metadata.is_empty()).then(|| root.join(metadata).join("vol_data.json"));
             prop_assert_eq!(&site.metadata, &expected);
             prop_assert_eq!(Site::of(&root.join(layout).join(nested.0)), Some(site));

@@ -9,7 +9,7 @@ use std::{
     path::Path,
 };
 
-pub use layout::{CSI, LOCAL, Purpose, Site};
+pub use layout::{CSI, LAYOUT_WORDS, LOCAL, Purpose, Site, is_in_folders};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,11 @@ impl Name {
             || (same(&self.persistent_volume, &other.persistent_volume) && self.fits(other))
     }
 
+    /// The other plugins' names have a slash, which a CSI driver's cannot.
+    pub fn is_csi(&self) -> bool {
+        self.driver == CSI || !self.driver.contains('/')
+    }
+
     pub fn complete_from(&mut self, other: &Self) {
         if self.driver.is_empty() || (self.driver == CSI && !other.driver.is_empty()) {
             self.driver.clone_from(&other.driver);
@@ -59,46 +64,76 @@ pub struct Claim {
     pub name: Name,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Role {
-    /// The host's own, or a volume that never counts.
+    /// Outside kubelet's folders.
+    #[default]
     Host,
+    /// Inside them, but no volume's: a driver's own mount, a Secret, or a mount nested in a volume.
+    Kubelet,
+    /// A CSI volume that lives and dies with its pod, and so never counts.
+    Inline(Box<Site>),
     Volume(Box<Claim>),
 }
 
-#[derive(Default, Deserialize)]
+/// What matters of `vol_data.json`. All is empty if it is missing or half-written.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    driver_name: String,
-    volume_handle: String,
-    volume_lifecycle_mode: String,
+pub struct Metadata {
+    pub driver_name: String,
+    pub volume_handle: String,
+    pub volume_lifecycle_mode: String,
 }
 
-/// Classifies a mount point of process `pid`. A volume whose metadata is lost is still a volume.
-pub fn role(reader: &Reader, pid: u32, point: &Path, warnings: &mut Vec<String>) -> Role {
-    let Some(site) = Site::of(point).filter(|site| !site.is_transient()) else {
-        return Role::Host;
-    };
-    let mut name = Name::default();
-    if let Some(path) = &site.metadata {
-        let inside = reader.roots.inside(pid, path);
+impl Metadata {
+    /// Reads what lies beside a mount point of process `pid`.
+    pub fn read(reader: &Reader, pid: u32, point: &Path, warnings: &mut Vec<String>) -> Self {
+        let Some(path) = Site::of(point).and_then(|site| site.metadata) else {
+            return Self::default();
+        };
+        let inside = reader.roots.inside(pid, &path);
         reader.progress.begin(&inside);
-        match read_metadata(&inside) {
-            Ok(data) if data.volume_lifecycle_mode == "Ephemeral" => return Role::Host,
-            Ok(data) => (name.driver, name.handle) = (data.driver_name, data.volume_handle),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => warnings.push(failure(path, &error)),
+        read_metadata(&inside).unwrap_or_else(|error| {
+            if error.kind() != io::ErrorKind::NotFound {
+                warnings.push(failure(&path, &error));
+            }
+            Self::default()
+        })
+    }
+}
+
+impl Role {
+    /// What a mount at this site is. A volume whose metadata is lost is still a volume.
+    pub fn at(site: Site, data: &Metadata) -> Self {
+        if site.is_transient() {
+            return Self::Kubelet;
         }
-    } else if !site.is_named {
-        name.handle.clone_from(&site.key);
+        if data.volume_lifecycle_mode == "Ephemeral" {
+            return Self::Inline(Box::new(site));
+        }
+        let mut name = Name {
+            driver: data.driver_name.clone(),
+            handle: data.volume_handle.clone(),
+            persistent_volume: String::new(),
+        };
+        if name.driver.is_empty() {
+            name.driver.clone_from(&site.driver);
+        }
+        if site.is_named {
+            name.persistent_volume.clone_from(&site.key);
+        } else if site.metadata.is_none() {
+            name.handle.clone_from(&site.key);
+        }
+        Self::Volume(Box::new(Claim { site, name }))
     }
-    if name.driver.is_empty() {
-        name.driver.clone_from(&site.driver);
+
+    pub fn site(&self) -> Option<&Site> {
+        match self {
+            Self::Host | Self::Kubelet => None,
+            Self::Inline(site) => Some(site),
+            Self::Volume(claim) => Some(&claim.site),
+        }
     }
-    if site.is_named {
-        name.persistent_volume.clone_from(&site.key);
-    }
-    Role::Volume(Box::new(Claim { site, name }))
 }
 
 fn read_metadata(path: &Path) -> io::Result<Metadata> {
@@ -107,12 +142,6 @@ fn read_metadata(path: &Path) -> io::Result<Metadata> {
     let mut bytes = Vec::with_capacity(1024);
     file.take(16 * 1024).read_to_end(&mut bytes)?;
     Ok(serde_json::from_slice(&bytes)?)
-}
-
-/// Whether two paths are the same site, seen under different roots.
-pub fn same_site(a: &Path, b: &Path) -> bool {
-    // Every site ends in at least this many steps of its own.
-    a.iter().rev().take(4).eq(b.iter().rev().take(4)) && Site::of(a).is_some()
 }
 
 #[cfg(test)]
@@ -141,7 +170,8 @@ mod tests {
 
             let mut warnings = Vec::new();
             let reader = Reader::new(roots, Progress::default());
-            let Role::Volume(claim) = role(&reader, 1, point, &mut warnings) else {
+            let data = Metadata::read(&reader, 1, point, &mut warnings);
+            let Role::Volume(claim) = Role::at(Site::of(point).unwrap(), &data) else {
                 panic!("it is a volume whatever its metadata");
             };
             let expected = if cut.is_some() { (CSI, "", 1) } else { ("d", &*handle, 0) };

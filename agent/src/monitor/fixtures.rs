@@ -5,10 +5,11 @@ use std::{fmt::Write, fs, os::unix::fs::symlink, path::PathBuf};
 use tempfile::TempDir;
 use unmoor_proto::v1::{Snapshot, Transport, UseState};
 
-use super::{Scanner, Settings};
+use super::{Purpose, Scanner, Settings};
 use crate::{
     assess::Depth,
     kernel::{Progress, Roots},
+    rules::Rules,
 };
 
 const POD: &str = "/k/pods/u/volumes/kubernetes.io~csi/data/mount";
@@ -27,8 +28,8 @@ impl Fixture {
                 proc: root.path().join("proc"),
             },
             state_dir: root.path().join("state"),
-            keeps_journal: true,
-            host_devices: "".parse().unwrap(),
+            purpose: Purpose::KeepJournal,
+            rules: Rules::default(),
             depth: Depth::Leaks,
         };
         let scanner = Scanner::new(settings, Progress::default());

@@ -17,13 +17,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use scanner::{Scanner, Settings};
+pub use scanner::{Purpose, Scanner, Settings};
 use tokio::sync::{mpsc, watch};
 use unmoor_proto::v1::{Snapshot, UseState};
 
 use self::events::Events;
 use crate::{
     assess::{self, Depth},
+    capture::Capture,
     kernel::Progress,
 };
 
@@ -42,6 +43,8 @@ pub struct Report {
     pub snapshot: Snapshot,
     /// The last ticket that was given out before the scans behind this snapshot began.
     pub ticket: u64,
+    /// The facts behind it, if they were asked for and no read hangs.
+    pub capture: Option<Capture>,
 }
 
 /// Nothing until the first scan has ended. It closes only if the scanner has failed.
@@ -55,7 +58,7 @@ struct Shared {
 
 enum Step {
     Began,
-    Ended(Report),
+    Ended(Box<Report>),
 }
 
 #[derive(Clone)]
@@ -141,9 +144,13 @@ fn keep_scanning(
         } else {
             IDLE_TIMER
         };
-        steps
-            .blocking_send(Step::Ended(Report { snapshot, ticket }))
-            .ok()?;
+        let capture = scanner.capture.take();
+        let report = Box::new(Report {
+            snapshot,
+            ticket,
+            capture,
+        });
+        steps.blocking_send(Step::Ended(report)).ok()?;
         events.wait(calm, timer);
     }
 }
@@ -177,7 +184,7 @@ async fn publish(
                     is_watching = true;
                     continue;
                 }
-                Some(Step::Ended(report)) => report,
+                Some(Step::Ended(report)) => *report,
             },
             () = tokio::time::sleep(PATIENCE / 5), if is_watching => {
                 let Some(hang) = progress.hang(PATIENCE) else { continue };
@@ -185,7 +192,7 @@ async fn publish(
                 let mut snapshot = last.snapshot.clone();
                 assess::cast_doubt(&mut snapshot, [hang]);
                 assess::fit(&mut snapshot);
-                Report { snapshot, ticket: last.ticket }
+                Report { snapshot, ticket: last.ticket, capture: None }
             }
         };
         is_watching = false;

@@ -5,10 +5,11 @@ use std::{path::PathBuf, thread, time::Duration};
 use unmoor_proto::v1::Snapshot;
 
 use crate::{
-    assess::{self, Depth, Node},
+    assess::{self, Depth},
+    capture::Capture,
     journal::{Journal, Store},
     kernel::{Namespace, Observer, Progress, Roots},
-    patterns::Patterns,
+    rules::Rules,
     walk::Walker,
 };
 
@@ -17,13 +18,21 @@ const LAST_WRITES: Duration = Duration::from_millis(2);
 /// On a node that keeps changing, the graver of the last two scans is reported after this many.
 const MAX_SCANS: usize = 4;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The journal is only read.
+    Look,
+    /// The same, and each scan's facts are kept.
+    Capture,
+    KeepJournal,
+}
+
 #[derive(Clone)]
 pub struct Settings {
     pub roots: Roots,
     pub state_dir: PathBuf,
-    /// Whether the journal is written, or only read.
-    pub keeps_journal: bool,
-    pub host_devices: Patterns,
+    pub purpose: Purpose,
+    pub rules: Rules,
     pub depth: Depth,
 }
 
@@ -36,6 +45,8 @@ pub struct Scanner {
     previous: Option<Snapshot>,
     /// The host's mount namespaces in the last scan.
     pub namespaces: Vec<Namespace>,
+    /// The facts of the last scan, if that is the purpose.
+    pub capture: Option<Capture>,
 }
 
 impl Scanner {
@@ -48,6 +59,7 @@ impl Scanner {
             journal: None,
             previous: None,
             namespaces: Vec::new(),
+            capture: None,
         }
     }
 
@@ -74,45 +86,41 @@ impl Scanner {
     }
 
     fn scan(&mut self, fresh: bool, depth: Depth) -> Snapshot {
-        let mut facts = self.observer.observe();
+        let facts = self.observer.observe();
         self.namespaces.clone_from(&facts.namespaces);
+        let Settings {
+            state_dir,
+            rules,
+            purpose,
+            ..
+        } = &self.settings;
         let (journal, store) = self.journal.get_or_insert_with(|| {
-            let store = Store::new(
-                &self.settings.state_dir,
-                &facts.boot_id,
-                self.progress.clone(),
-            );
+            let store = Store::new(state_dir, &facts.boot_id, self.progress.clone());
             (store.load(), store)
         });
-        journal.learn(&mut facts);
-        let node = Node::new(&facts, journal, &self.settings.host_devices, depth);
-        let demand = node.demand();
-        let is_decisive = demand.decisive;
-        // The walk watches over its own reads.
-        self.progress.rest();
-        let findings = self.walker.find(demand, fresh);
-        let (mut snapshot, traces) = assess::snapshot(&node, &findings);
-        let unclaimed = journal.gap.is_some().then(|| node.unclaimed());
-        if is_decisive {
-            snapshot.problems.extend(findings.problems);
-        } else {
-            snapshot.warnings.extend(findings.problems);
-        }
-
-        let mut doubt = journal.gap.as_ref().map(|gap| gap.cause.clone());
-        if snapshot.problems.is_empty() && !snapshot.truncated {
-            journal.forget(&traces);
-            snapshot.warnings.extend(doubt.take());
-            doubt = unclaimed.and_then(|unclaimed| journal.doubt(&unclaimed));
-        }
-        if self.settings.keeps_journal && !facts.boot_id.is_empty() {
+        let knows_boot = !facts.boot_id.is_empty();
+        let mut capture = (*purpose == Purpose::Capture).then(|| Capture::begin(&facts));
+        let mut snapshot = assess::judge(facts, journal, rules, depth, |demand| {
+            // The walk watches over its own reads.
+            self.progress.rest();
+            let findings = self.walker.find(demand.clone(), fresh);
+            if let Some(capture) = &mut capture {
+                capture.add_findings(&findings);
+            }
+            findings
+        });
+        self.capture = capture.map(|capture| capture.end(journal, rules));
+        if *purpose == Purpose::KeepJournal && knows_boot {
+            if journal.id.is_empty() {
+                journal.id = format!("{:016x}", fastrand::u64(..));
+            }
+            snapshot.journal_id.clone_from(&journal.id);
             snapshot.warnings.extend(store.save(journal).err());
             self.progress.rest();
         }
-        if facts.boot_id.is_empty() {
+        if !knows_boot {
             self.journal = None;
         }
-        assess::cast_doubt(&mut snapshot, doubt);
         snapshot
     }
 }

@@ -2,6 +2,7 @@
 //! lazy unmount their paths mean nothing.
 
 use std::{
+    collections::HashSet,
     ffi::OsStr,
     fs::{self, File},
     io::{self, BufRead, BufReader},
@@ -9,15 +10,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{Statx, StatxAttributes};
+use rustix::fs::{FileType, Statx, StatxAttributes, StatxFlags};
 use unmoor_proto::v1::HoldKind;
 
-use super::search::Search;
+use super::{FuseServer, search::Search};
 use crate::kernel::{
     Number,
     mountinfo::namespace_id,
-    reader::{cached_status, link, names, node_number},
+    reader::{cached_status, link, names, node_number, whole},
 };
+
+/// The character device `/dev/fuse`.
+const FUSE: (u32, u32) = (10, 229);
 
 impl Search<'_> {
     pub fn find_nsfs(&mut self) {
@@ -54,14 +58,28 @@ impl Search<'_> {
         let path = || fs::read_link(&handle).unwrap_or_default();
         let wanted = |number: &Number| self.demand.numbers.contains(number);
         if let Some(device) = node_number(&status).filter(wanted) {
-            self.note(device, HoldKind::OpenDevice, pid, path);
+            self.note(device, HoldKind::OpenDevice, None, pid, path);
+        } else if !self.demand.fuse.is_empty() && is_fuse_device(&status) {
+            let serves = self.connection(&handle);
+            self.findings
+                .fuse_servers
+                .insert(FuseServer { pid, serves });
         } else if let Some(number) = self.wanted_filesystem(&handle, &status) {
-            self.note(number, kind, pid, path);
+            self.note(number, kind, mount_id(&status), pid, path);
         } else if self.nsfs == Some(filesystem(&status))
             && let Some(namespace) = namespace_id(&path())
         {
             self.note_kept(namespace, pid, handle);
         }
+    }
+
+    /// The filesystem that a descriptor of `/dev/fuse` serves. Older kernels do not tell.
+    fn connection(&self, descriptor: &Path) -> Option<Number> {
+        let task = descriptor.parent()?.parent()?;
+        let path = task.join("fdinfo").join(descriptor.file_name()?);
+        let info = String::from_utf8(self.reader.optional(&path, whole)?).ok()?;
+        let minor = (info.lines()).find_map(|line| line.strip_prefix("fuse_connection:"))?;
+        Some(Number(0, minor.trim().parse().ok()?))
     }
 
     fn wanted_filesystem(&mut self, handle: &Path, status: &Statx) -> Option<Number> {
@@ -82,7 +100,7 @@ impl Search<'_> {
     }
 
     pub fn memory_maps(&mut self, pid: u32, task: &Path) {
-        let mut files: Vec<Mapping> = Vec::new();
+        let (mut files, mut seen) = (Vec::new(), HashSet::new());
         self.reader.present(&task.join("maps"), |path| {
             let (mut table, mut line) = (BufReader::new(File::open(path)?), Vec::new());
             while table.read_until(b'\n', &mut line)? > 0 {
@@ -90,9 +108,7 @@ impl Search<'_> {
                 line.clear();
                 let is_new = |new: &Mapping| {
                     let is_node = new.path.as_os_str().as_bytes().starts_with(b"/dev/");
-                    !files
-                        .iter()
-                        .any(|m| m.number == new.number && (!is_node || m.path == new.path))
+                    seen.insert((new.number, is_node.then(|| new.path.clone())))
                 };
                 let mapping = mapping.filter(is_new);
                 files.extend(mapping);
@@ -106,15 +122,15 @@ impl Search<'_> {
         } in files
         {
             if let Some(&device) = self.demand.nodes.get(&path) {
-                self.note(device, HoldKind::OpenDevice, pid, || path.clone());
+                self.note(device, HoldKind::OpenDevice, None, pid, || path.clone());
             } else if self.demand.numbers.contains(&number) {
-                self.note(number, HoldKind::MemoryMap, pid, || path.clone());
+                self.note(number, HoldKind::MemoryMap, None, pid, || path.clone());
             } else if number.is_anonymous() && !self.demand.btrfs.is_empty() {
                 // Following this link needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
                 let handle = task.join(format!("map_files/{:x}-{:x}", range.0, range.1));
                 let status = self.reader.optional(&handle, cached_status);
                 if let Some(number) = status.and_then(|s| self.wanted_filesystem(&handle, &s)) {
-                    self.note(number, HoldKind::MemoryMap, pid, || {
+                    self.note(number, HoldKind::MemoryMap, None, pid, || {
                         link(&handle).unwrap_or_default()
                     });
                 }
@@ -125,6 +141,18 @@ impl Search<'_> {
 
 fn filesystem(status: &Statx) -> Number {
     Number(status.stx_dev_major, status.stx_dev_minor)
+}
+
+/// Linux 5.8 began to tell.
+fn mount_id(status: &Statx) -> Option<u64> {
+    let told = StatxFlags::from_bits_retain(status.stx_mask);
+    told.contains(StatxFlags::MNT_ID)
+        .then_some(status.stx_mnt_id)
+}
+
+fn is_fuse_device(status: &Statx) -> bool {
+    FileType::from_raw_mode(status.stx_mode.into()) == FileType::CharacterDevice
+        && (status.stx_rdev_major, status.stx_rdev_minor) == FUSE
 }
 
 /// No network filesystem offers this set of attributes, so statfs on such a file cannot hang.

@@ -1,58 +1,25 @@
 //! The costly part of a scan: who holds what, in any process or mount namespace.
 
+mod findings;
 mod handles;
 mod namespaces;
 mod search;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    collections::BTreeSet,
     sync::mpsc::{self, RecvTimeoutError},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use unmoor_proto::v1::Holder;
+pub use findings::{Demand, Findings, FuseServer, Landmarks, MAX_OF_A_KIND, Quota, Sighting};
 
-use crate::kernel::{Instance, Mount, Namespace, Number, Progress, Reader, Roots};
+use crate::kernel::{Progress, Reader, Roots};
 
 /// How long one read may take before the walk is given up.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The most threads left behind in reads that hang.
 const MAX_STUCK: usize = 2;
-
-/// What to look for. While it stays equal, an earlier walk's findings may be reused.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Demand {
-    /// Block devices, and filesystems that have none.
-    pub numbers: BTreeSet<Number>,
-    pub nodes: BTreeMap<PathBuf, Number>,
-    /// The UUID of each btrfs filesystem, with its device.
-    pub btrfs: BTreeSet<(String, Number)>,
-    /// The devices meant, each with whether a filesystem is known on it.
-    pub instances: BTreeSet<(Instance, bool)>,
-    pub host: Vec<Namespace>,
-    /// A filesystem is astray, so namespaces with no process are worth entering.
-    pub leak: bool,
-    /// Some state rests on the findings, and not only the naming of a culprit.
-    pub decisive: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sighting {
-    /// The filesystem or device that is held. Unset for an overlay, whose layers tell.
-    pub number: Number,
-    pub holder: Holder,
-    pub mount: Option<Mount>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Findings {
-    pub sightings: Vec<Sighting>,
-    /// What keeps alive each namespace that has no process and could not be entered.
-    pub unexamined: Vec<Holder>,
-    pub problems: Vec<String>,
-}
 
 /// Walks `/proc` no more often than needed, on a thread that can be left behind if it hangs.
 pub struct Walker {
@@ -102,8 +69,13 @@ impl Walker {
 
     /// Looks again at only the processes that were found.
     fn still_hold(&mut self, demand: &Demand, findings: &Findings) -> bool {
-        let pids: BTreeSet<_> = findings.sightings.iter().map(|s| s.holder.pid).collect();
-        pids.is_empty() || self.walk(demand, Some(pids)).sightings == findings.sightings
+        let servers = findings.fuse_servers.iter().map(|server| server.pid);
+        let holders = findings.sightings.iter().map(|s| s.holder.pid);
+        let pids: BTreeSet<_> = holders.chain(servers).collect();
+        pids.is_empty() || {
+            let now = self.walk(demand, Some(pids));
+            now.sightings == findings.sightings && now.fuse_servers == findings.fuse_servers
+        }
     }
 
     fn walk(&mut self, demand: &Demand, only: Option<BTreeSet<u32>>) -> Findings {

@@ -1,6 +1,7 @@
 //! Mounts in namespaces other than the host's.
 
 use std::{
+    collections::HashSet,
     fs::File,
     io,
     path::{Path, PathBuf},
@@ -11,7 +12,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use rustix::fs::{Mode, OFlags};
 use unmoor_proto::v1::{HoldKind, Holder};
 
-use super::search::Search;
+use super::{Sighting, search::Search};
 use crate::kernel::{
     Mount, Number,
     mountinfo::{self, MAX_MOUNTS, namespace_id},
@@ -38,7 +39,7 @@ impl Search<'_> {
         }
     }
 
-    fn is_hosts(&self, namespace: u64) -> bool {
+    pub fn is_hosts(&self, namespace: u64) -> bool {
         self.demand.host.iter().any(|host| host.id == namespace)
     }
 
@@ -84,16 +85,25 @@ impl Search<'_> {
         let Some((number, kind)) = self.demand.hold(&mount) else {
             return;
         };
-        if self.mount_ids.insert(mount.id) {
-            if kind == HoldKind::Mount {
-                mount.number = number;
-            }
-            let holder = Holder {
-                kind: kind.into(),
-                path: text(&mount.point),
-                ..owner.clone()
-            };
-            self.sight(number, holder, Some(mount));
+        if !self.mount_ids.insert(mount.id) {
+            return;
+        }
+        if kind == HoldKind::Mount {
+            mount.number = number;
+            self.mounted.insert((self.namespace, number));
+        }
+        let holder = Holder {
+            kind: kind.into(),
+            path: text(&mount.point),
+            ..owner.clone()
+        };
+        if (self.quota).admits_mount(&self.demand.landmarks, &holder, &mount) {
+            self.findings.sightings.push(Sighting {
+                number,
+                holder,
+                mount: Some(Box::new(mount)),
+                ..Sighting::default()
+            });
         }
     }
 
@@ -107,10 +117,12 @@ impl Search<'_> {
 
     /// Reads the namespaces that no process is in.
     pub fn enter_kept_namespaces(&mut self) {
+        let read: HashSet<_> = self.views.iter().map(|(id, _)| *id).collect();
         for (namespace, (path, mut keeper)) in std::mem::take(&mut self.kept) {
-            if self.is_hosts(namespace) || self.views.iter().any(|(id, _)| *id == namespace) {
+            if self.is_hosts(namespace) || read.contains(&namespace) {
                 continue;
             }
+            self.namespace = namespace;
             keeper.detail = format!(
                 "a mount namespace with no process, kept by {}",
                 keeper.detail

@@ -10,9 +10,9 @@ use std::{
 use procfs::process::{Process, StatFlags};
 use unmoor_proto::v1::{HoldKind, Holder};
 
-use super::{Demand, Findings, Sighting};
+use super::{Demand, Findings, Quota, Sighting};
 use crate::{
-    kernel::{Mount, Number, Reader, host::pids, text},
+    kernel::{Number, Reader, host::pids, text},
     kubelet::cgroup::Container,
 };
 
@@ -23,13 +23,21 @@ pub struct Search<'a> {
     /// The namespaces read so far, each with the roots from which it was seen.
     pub views: BTreeSet<(u64, PathBuf)>,
     pub mount_ids: HashSet<u64>,
+    /// The wanted filesystems that each namespace has a mount of.
+    pub mounted: HashSet<(u64, Number)>,
+    pub quota: Quota,
     /// Namespaces that a descriptor or a bind mount keeps: how to open each, and what keeps it.
     pub kept: BTreeMap<u64, (PathBuf, Holder)>,
     /// Which wanted btrfs filesystem, if any, each subvolume's number belongs to.
     pub subvolumes: HashMap<Number, Option<Number>>,
     /// The filesystem that namespace descriptors are on.
     pub nsfs: Option<Number>,
-    handles: HashSet<(u32, Number, HoldKind)>,
+    /// The namespace of the task that is being read.
+    pub namespace: u64,
+    /// What the current process has been noted for.
+    handles: HashSet<(Number, HoldKind, Option<u64>)>,
+    /// Each sighting of a file or directory, with its holder's namespace.
+    files: Vec<(usize, u64)>,
     /// The process that was last named. Most hold something in several ways.
     named: Option<Holder>,
 }
@@ -41,10 +49,14 @@ pub fn run(reader: Reader, demand: &Demand, only: Option<&BTreeSet<u32>>) -> Fin
         findings: Findings::default(),
         views: BTreeSet::new(),
         mount_ids: HashSet::new(),
+        mounted: HashSet::new(),
+        quota: Quota::default(),
         kept: BTreeMap::new(),
         subvolumes: HashMap::new(),
         nsfs: None,
+        namespace: 0,
         handles: HashSet::new(),
+        files: Vec::new(),
         named: None,
     };
     let proc = search.reader.roots.proc.clone();
@@ -64,6 +76,7 @@ pub fn run(reader: Reader, demand: &Demand, only: Option<&BTreeSet<u32>>) -> Fin
     if demand.leak {
         search.enter_kept_namespaces();
     }
+    search.mark_detached();
     let mut problems = search.reader.problems;
     if problems.len() > 1 {
         let more = problems.len() - 1;
@@ -79,7 +92,8 @@ impl Search<'_> {
     fn process(&mut self, pid: u32) {
         let directory = self.reader.roots.process(pid);
         let problems = self.reader.problems.len();
-        let mut namespaces = Vec::new();
+        let mut namespaces = HashSet::new();
+        self.handles.clear();
         // The leader may have exited, and any thread may have a namespace of its own.
         for tid in self.threads(pid, &directory) {
             let task = if tid == pid {
@@ -91,13 +105,14 @@ impl Search<'_> {
                 continue;
             };
             if !namespaces.contains(&namespace) {
+                self.namespace = namespace;
                 self.read_view(pid, &task, namespace);
                 self.directories(pid, &task);
                 if namespaces.is_empty() && pid != std::process::id() {
                     self.descriptors(pid, &task);
                     self.memory_maps(pid, &task);
                 }
-                namespaces.push(namespace);
+                namespaces.insert(namespace);
             }
         }
         // Procfs also answers "permission denied" for a process on its way out.
@@ -138,20 +153,46 @@ impl Search<'_> {
         }
     }
 
-    /// Notes a process's first hold of each kind on each filesystem or device.
-    pub fn note(&mut self, number: Number, kind: HoldKind, pid: u32, path: impl Fn() -> PathBuf) {
-        if self.handles.insert((pid, number, kind)) {
-            let holder = self.holder(kind, pid, &path());
-            self.sight(number, holder, None);
+    /// Notes a process's first hold of each kind on each device, or through each mount.
+    pub fn note(
+        &mut self,
+        number: Number,
+        kind: HoldKind,
+        via: Option<u64>,
+        pid: u32,
+        path: impl Fn() -> PathBuf,
+    ) {
+        if !self.handles.insert((number, kind, via)) {
+            return;
+        }
+        let sighting = Sighting {
+            number,
+            holder: self.holder(kind, pid, &path()),
+            via,
+            ..Sighting::default()
+        };
+        if self.quota.admits_handle(&sighting, self.namespace) {
+            let sightings = &mut self.findings.sightings;
+            if kind != HoldKind::OpenDevice {
+                self.files.push((sightings.len(), self.namespace));
+            }
+            sightings.push(sighting);
         }
     }
 
-    pub fn sight(&mut self, number: Number, holder: Holder, mount: Option<Mount>) {
-        self.findings.sightings.push(Sighting {
-            number,
-            holder,
-            mount,
-        });
+    /// Once all tables have been read, marks the files whose mount is in none of them.
+    fn mark_detached(&mut self) {
+        let hosts = &self.demand.landmarks.mounts;
+        let numbers: HashSet<_> = hosts.values().collect();
+        for &(index, namespace) in &self.files {
+            let is_hosts = self.is_hosts(namespace);
+            let sighting = &mut self.findings.sightings[index];
+            sighting.detached = !match sighting.via {
+                Some(id) => hosts.contains_key(&id) || self.mount_ids.contains(&id),
+                None if is_hosts => numbers.contains(&sighting.number),
+                None => self.mounted.contains(&(namespace, sighting.number)),
+            };
+        }
     }
 }
 

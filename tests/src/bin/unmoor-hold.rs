@@ -38,6 +38,8 @@ enum Hold {
         open: usize,
         mapped: usize,
     },
+    /// Shut a filesystem down, as it does itself after a fatal error
+    ShutDown { directory: PathBuf },
 }
 
 fn main() -> Result<()> {
@@ -64,6 +66,10 @@ fn main() -> Result<()> {
             let (data, control) = ([IoSlice::new(b"x")], [ControlMessage::ScmRights(&rights)]);
             sendmsg::<()>(socket.as_raw_fd(), &data, &control, MsgFlags::empty(), None)?;
             drop(file);
+            rest()
+        }
+        Hold::ShutDown { directory } => {
+            unmoor_tests::loops::shut_down(&File::open(directory)?)?;
             rest()
         }
         Hold::Exclusive { device } => {

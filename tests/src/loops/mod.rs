@@ -15,6 +15,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+pub use control::shut_down;
 pub use device::LoopDevice;
 
 const LOCKS: &str = "/run/lock";

@@ -4,7 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 use unmoor_tests::vm::Shell;
 
-use crate::{node::Node, stream::Coordinator};
+use crate::{
+    node::{FUSE, Node},
+    stream::Coordinator,
+};
 
 #[test]
 fn a_thousand_mounts_and_fifty_mkfs_runs_never_find_the_device_busy() -> Result<()> {
@@ -43,9 +46,9 @@ fn the_agent_does_not_keep_a_namespace_that_it_has_read() -> Result<()> {
 fn a_fuse_volume_whose_server_never_answers_is_tracked_without_hanging() -> Result<()> {
     let node = Node::boot()?;
     node.start_agent()?;
-    node.sh("hold 'exec 3<>/dev/fuse
-        publish data -i -t fuse.mute -o fd=3,rootmode=40000,user_id=0,group_id=0 bucket'
-        remembered vol-data")?;
+    node.sh(&format!(
+        "hold 'exec 3<>/dev/fuse; publish data {FUSE}'; remembered vol-data"
+    ))?;
     let container = node.sh("hold 'mount -c -o bind $(published data) /mnt' unshare -m")?;
     node.sh("unstage data -c")?;
     let seen = node.inspect()?;

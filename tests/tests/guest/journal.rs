@@ -106,3 +106,48 @@ fn a_disk_that_stays_belongs_to_the_volume_mounted_last() -> Result<()> {
     assert_eq!((seen.state("data"), seen.state("next")), ("gone", "in-use"));
     Ok(())
 }
+
+#[test]
+fn a_journal_in_which_loop_devices_back_themselves_is_reported_as_corrupt() -> Result<()> {
+    let node = Node::boot()?;
+    let (lower, other) = (node.disk("ext4")?, node.disk("ext4")?);
+    let upper = node.loop_on(&format!("/dev/{lower}"))?;
+    let seen = node.inspect()?;
+    let instance = |name: &String| json!({"name": name, "generation": seen.disk(name)["sequence"]});
+    for circle in [
+        vec![&other],
+        vec![&lower, &upper],
+        vec![&lower, &other, &upper],
+    ] {
+        let backings = circle.iter().zip(circle.iter().cycle().skip(1));
+        let loops = backings
+            .map(|(a, b)| json!({"device": instance(a), "backing": {"device": instance(b)}}));
+        let journal = json!({"version": 1, "volumes": [], "loops": Vec::from_iter(loops)});
+        node.sh(&format!(
+            "mkdir -p $UNMOOR_STATE_DIR
+            echo '{journal}' >$UNMOOR_STATE_DIR/journal-$(cat /proc/sys/kernel/random/boot_id).json"
+        ))?;
+        let problem = node.inspect()?.0["problems"][0].to_string();
+        assert!(problem.contains("the journal is corrupt"), "{problem}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_journal_s_id_changes_only_when_it_is_lost() -> Result<()> {
+    let (node, _) = abandoned()?;
+    let id = r#"grep -o '"id":"[0-9a-f]*"' $UNMOOR_STATE_DIR/*.json"#;
+    let restart = |damage: &str| {
+        node.sh(&format!(
+            "{damage}; touch $UNMOOR_STATE_DIR/journal-00000000-0000-4000-8000-000000000000.old
+            unmoor-agent run >/dev/null 2>&1 & await sh -c '! ls $UNMOOR_STATE_DIR/*.old'
+            kill -9 $!; await test ! -e /proc/$!/ns/mnt; {id}"
+        ))
+    };
+    let first = node.sh(id)?;
+    assert_eq!(restart("true")?, first);
+    let second = restart("rm $UNMOOR_STATE_DIR/*")?;
+    assert_ne!(second, first);
+    assert_ne!(restart("truncate -s 40 $UNMOOR_STATE_DIR/*.json")?, second);
+    Ok(())
+}

@@ -110,17 +110,27 @@ fn on_the_host_s_filesystem_only_mounts_of_the_volume_s_path_count() -> Result<(
     for path in ["", "/volume"] {
         let node = Node::boot()?;
         let disk = node.disk("ext4")?;
-        node.start_agent()?;
+        // A disk that is published whole is the volume's, unless its driver leaves it mounted.
+        let settings = if path.is_empty() {
+            node.profile("mountStays")?
+        } else {
+            ""
+        };
+        node.sh(&format!(
+            "{settings} unmoor-agent run >/dev/null 2>&1 & remembered version"
+        ))?;
         let container = node.sh(&format!(
             "mkdir /var/lib/ssd; mount /dev/{disk} /var/lib/ssd; mkdir /var/lib/ssd/volume
             hold true unshare -m >/dev/null
             publish data -o bind /var/lib/ssd{path}; remembered vol-data
             hold 'mount -o bind $(published data) /mnt' unshare -m; unstage data"
         ))?;
-        let seen = node.inspect()?;
+        let seen = node.inspect_under(settings)?;
         assert_eq!(seen.volume("data")["disks"], json!([]));
         assert_eq!(seen.holder("data", "mount")["pid"].to_string(), container);
-        node.sh(&format!("kill -9 {container}"))?;
+        node.sh(&format!(
+            "kill -9 {container}; await sh -c '! grep vol-data $UNMOOR_STATE_DIR/*'"
+        ))?;
         assert_eq!(
             node.await_state("data", "gone")?.disk(&disk)["host_owned"],
             true
@@ -138,8 +148,9 @@ fn a_pod_that_mounts_the_directory_above_a_local_volume_does_not_hold_it() -> Re
     let container = node.sh(&format!(
         "mkdir -p /var/lib/disks/ssd /var/lib/app/ssd; mount /dev/{disk} /var/lib/disks/ssd
         hold 'mount --rbind /var/lib/disks /mnt' unshare -m >/dev/null
-        publish data -o bind /var/lib/disks/ssd; remembered vol-data
-        hold 'mount -o bind $(published data) /var/lib/app/ssd' unshare -m; unstage data"
+        own=$KUBELET/pods/u/volumes/kubernetes.io~local-volume/data
+        mkdir -p $own; mount -o bind /var/lib/disks/ssd $own; remembered local-volume
+        hold \"mount -o bind $own /var/lib/app/ssd\" unshare -m; umount $own; rmdir $own"
     ))?;
     let seen = node.inspect()?;
     assert_eq!(seen.volume("data")["holders"].as_array().unwrap().len(), 1);

@@ -1,6 +1,9 @@
 //! The agent on real filesystems and loop devices, with no cluster.
 
+mod capture;
 mod commands;
+mod dead;
+mod drivers;
 mod harm;
 mod journal;
 mod layouts;

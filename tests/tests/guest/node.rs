@@ -17,6 +17,8 @@ use unmoor_tests::{
 };
 
 pub const SYSTEM_UUID: &str = "5a1e5a1e5a1e5a1e5a1e5a1e5a1e5a1e";
+/// Options that mount a FUSE filesystem whose server, on descriptor 3, never answers.
+pub const FUSE: &str = "-i -t fuse.mute -o fd=3,rootmode=40000,user_id=0,group_id=0 bucket";
 /// What the agent's pod is given.
 pub const POD_CAPABILITIES: &str = "setpriv --bounding-set=-all,+sys_ptrace,+dac_read_search";
 
@@ -77,6 +79,13 @@ impl Node {
         let mut disks = self.disks.borrow_mut();
         let index = disks.iter().position(|disk| disk.name() == name);
         disks.remove(index.context("no such disk")?).remove()
+    }
+
+    /// Writes a profile for the scripts' driver, and returns a wrapper that has commands read it.
+    pub fn profile(&self, field: &str) -> Result<&'static str> {
+        let profile = format!("drivers: [{{name: csi.example.com, {field}: true}}]");
+        self.sh(&format!("echo '{profile}' >/var/lib/drivers.yaml"))?;
+        Ok("env UNMOOR_DRIVER_PROFILES=/var/lib/drivers.yaml")
     }
 
     /// Starts `unmoor-hold` and returns its PID.

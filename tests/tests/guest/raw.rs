@@ -41,7 +41,7 @@ fn a_bound_device_node_is_in_use_in_any_namespace() -> Result<()> {
 }
 
 #[test]
-fn kubelet_s_loop_device_holds_the_volume_after_its_bind_has_gone() -> Result<()> {
+fn kubelet_s_loop_device_is_followed_after_its_bind_has_gone() -> Result<()> {
     let node = Node::boot()?;
     let disk = node.disk("ext4")?;
     node.start_agent()?;
@@ -51,14 +51,23 @@ fn kubelet_s_loop_device_holds_the_volume_after_its_bind_has_gone() -> Result<()
     ))?;
 
     let seen = node.inspect()?;
-    assert_eq!(seen.state("data"), "in-use");
+    assert_eq!(seen.state("data"), "idle");
     assert_eq!(seen.volume("data")["handle"], "vol-data");
     assert_eq!(seen.volume("data")["disks"], json!([disk, lock]));
     assert_eq!(seen.holder("data", "stacked-device")["device"], lock);
     let newcomer = node.inspect_under("UNMOOR_STATE_DIR=/var/lib/none")?;
     assert_eq!(newcomer.disk(&disk)["state"], "unknown");
 
-    node.detach(&lock)?;
+    let pid = node.sh(&format!("hold 'exec 3</dev/{lock}'"))?;
+    let seen = node.inspect()?;
+    assert_eq!(
+        [
+            seen.state("data"),
+            seen.disk(&disk)["state"].as_str().unwrap()
+        ],
+        ["in-use"; 2]
+    );
+    node.sh(&format!("kill -9 {pid}"))?;
     node.await_state("data", "idle").map(drop)
 }
 
