@@ -7,7 +7,7 @@ use crate::{
     departure::{Ending, Phase, Stored},
     k8s::{self, Key, events::Event},
     time::Time,
-    verdict::Reason,
+    verdict::{Reason, cut_off_warning},
 };
 
 const MAX_YIELD: Duration = Duration::from_secs(30);
@@ -37,6 +37,16 @@ impl Engine {
             (Ending::Released, Some(reason)) => reason.to_string(),
             _ => format!("{ending:?}"),
         };
+        let cut_off = cut_off_warning(status.volumes.iter().map(|it| &it.volume));
+        if let Some(note) = cut_off.filter(|_| !announced && ending != Ending::Moved) {
+            let event = Event {
+                warning: true,
+                action: "Check",
+                reason: "DetachedWhileMounted",
+                note: &note,
+            };
+            (self.post(&record.machine(), &record.spec.machine_uid, &event)).await?;
+        }
         if !announced && status.hooked && ending != Ending::Moved {
             let note = match ending {
                 Ending::Released => status.message.clone(),

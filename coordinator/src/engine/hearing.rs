@@ -26,6 +26,8 @@ use crate::{
 
 /// Each round can turn up something that the round before did not ask about.
 const MAX_ROUNDS: usize = 3;
+/// How long a verdict waits for what would only improve its advice.
+const ADVICE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What has been read about one machine so far.
 pub struct Hearing<'a> {
@@ -40,6 +42,7 @@ pub struct Hearing<'a> {
     pub next_look: Option<Instant>,
     snapshot: Result<Arc<Snapshot>, Testimony>,
     unanswered: bool,
+    pending: Vec<Pod>,
 }
 
 impl<'a> Hearing<'a> {
@@ -61,6 +64,7 @@ impl<'a> Hearing<'a> {
             view,
             snapshot: witness.map(|(_, snapshot)| snapshot),
             unanswered: false,
+            pending: Vec::new(),
             cloud: Reading::NotAsked,
             next_look: None,
         }
@@ -71,11 +75,32 @@ impl<'a> Hearing<'a> {
             view: &self.view,
             snapshot: self.snapshot.as_deref(),
             unanswered: self.unanswered,
+            pending: &self.pending,
             cloud: &self.cloud,
             catalog: self.workload,
             risks: &self.engine.settings.risks(),
             memory: &self.memory,
         })
+    }
+
+    /// Like [`Self::hear`], and also finds the pods that wait for volumes which nobody is detaching.
+    pub async fn hear_out(&mut self) -> (Witnesses, Vec<Volume>) {
+        let (said, volumes) = self.hear();
+        let namespaces: BTreeSet<&str> = (volumes.iter().filter(|volume| volume.unattended))
+            .filter_map(|volume| Some(volume.id.claim.split_once('/')?.0))
+            .collect();
+        let lists = namespaces.iter().map(|it| self.workload.pending_pods(it));
+        let lists = timeout(ADVICE_TIMEOUT, futures::future::join_all(lists)).await;
+        self.pending = lists.into_iter().flatten().flatten().flatten().collect();
+        if self.pending.is_empty() {
+            (said, volumes)
+        } else {
+            self.hear()
+        }
+    }
+
+    pub fn has_agent(&self) -> bool {
+        self.snapshot.is_ok()
     }
 
     fn known_attachments(&self) -> BTreeSet<String> {

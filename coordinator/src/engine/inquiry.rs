@@ -96,7 +96,7 @@ impl Engine {
         } else {
             hearing.ask_cloud(cluster).await;
         }
-        (evidence.said, evidence.volumes) = hearing.hear();
+        (evidence.said, evidence.volumes) = hearing.hear_out().await;
 
         if only_kubernetes_objects(evidence) {
             evidence.progress.extend(capi::machine::way_out(machine));
@@ -216,6 +216,8 @@ fn circumstances(
     machine: &Machine,
 ) {
     evidence.windows = hearing.view.own_node().is_some_and(|node| node.windows);
+    evidence.node_gone = hearing.view.tenant == Tenant::Gone;
+    evidence.no_agent = !hearing.has_agent();
     let attached = (evidence.volumes.iter()).any(|v| v.said.cloud.finding == Finding::Attached);
     let (vm, down) = match (infrastructure, hearing.cloud.power()) {
         (Infrastructure::Gone, _) if machine.infrastructure.is_some() => {

@@ -13,7 +13,7 @@ use crate::{
     verdict::{Testimony, Volume, Witnesses},
     workload::{
         Tenant, View,
-        objects::{Attachment, Node, PersistentVolume},
+        objects::{Attachment, Node, PersistentVolume, Pod},
     },
 };
 
@@ -45,6 +45,7 @@ pub struct Scene {
     pub view: View,
     pub snapshot: Result<Snapshot, Testimony>,
     pub unanswered: bool,
+    pub pending: Vec<Pod>,
     pub cloud: Reading,
     pub risks: RiskList,
     pub memory: Memory,
@@ -86,6 +87,7 @@ impl Scene {
             },
             snapshot: Ok(Snapshot::default()),
             unanswered: false,
+            pending: Vec::new(),
             cloud: Reading::NotAsked,
             risks: RiskList::default(),
             memory: Memory::default(),
@@ -136,6 +138,7 @@ impl Scene {
             view: &self.view,
             snapshot: self.snapshot.as_ref(),
             unanswered: self.unanswered,
+            pending: &self.pending,
             cloud: &self.cloud,
             catalog: self,
             risks: &self.risks,

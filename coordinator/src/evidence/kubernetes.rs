@@ -20,8 +20,10 @@ use crate::{
 #[derive(Default)]
 pub struct Claims<'a> {
     attachments: Vec<&'a Attachment>,
-    /// The field of the Node's status that lists it.
-    listed_in: Option<&'static str>,
+    /// The Node's `status.volumesAttached` lists it.
+    attached: bool,
+    /// The Node's `status.volumesInUse` lists it.
+    pub in_use: bool,
     pub pods: Vec<&'a Pod>,
 }
 
@@ -54,14 +56,13 @@ pub fn enter<'a>(
         } else {
             &node.volumes_in_use
         };
-        for (field, list) in [
-            ("volumesAttached", &node.volumes_attached[..]),
-            ("volumesInUse", in_use),
-        ] {
+        for (attached, list) in [(true, &node.volumes_attached[..]), (false, in_use)] {
             for (driver, handle) in list {
                 if let Some(index) = ledger.entry(driver, handle, "") {
                     ledger.volumes[index].attaches = true;
-                    claims.entry(index).or_default().listed_in = Some(field);
+                    let entry = claims.entry(index).or_default();
+                    entry.attached |= attached;
+                    entry.in_use |= !attached;
                 }
             }
         }
@@ -86,7 +87,39 @@ pub fn enter<'a>(
 impl Claims<'_> {
     /// Whether Kubernetes has the volume on the node, if only in a cache that may be stale.
     pub fn any(&self) -> bool {
-        !self.attachments.is_empty() || self.listed_in.is_some()
+        !self.attachments.is_empty() || self.attached || self.in_use
+    }
+
+    /// The VolumeAttachment that says the most.
+    pub fn attachment(&self) -> Option<&Attachment> {
+        self.attachments
+            .iter()
+            .copied()
+            .max_by_key(|it| it.attached)
+    }
+
+    /// Notes on the volume which Node, if any, is all that lists it. Returns whether that Node has
+    /// since been deleted, which detaches nothing. `volume` still has its earlier testimony.
+    pub fn outlived_its_node(&self, volume: &mut Volume, view: &View) -> bool {
+        let uid = view.own_node().map(|node| &node.uid);
+        let never_had_attachment = volume.attachments.is_empty();
+        if self.any() {
+            // A dead kubelet goes on listing what the attacher was seen to detach.
+            let alone = self.attachments.is_empty() && (self.attached || never_had_attachment);
+            volume.listed_by = uid.filter(|_| alone).cloned();
+            return false;
+        }
+        // The first Departures do not say which Node it was.
+        if never_had_attachment && volume.said.kubernetes.finding.objects() {
+            (volume.listed_by).get_or_insert_with(|| uid.cloned().unwrap_or_default());
+        }
+        if !view.current {
+            return false;
+        }
+        if uid == volume.listed_by.as_ref() {
+            volume.listed_by = None;
+        }
+        volume.listed_by.is_some()
     }
 
     /// `overall` is what Kubernetes could say about the machine as a whole.
@@ -101,8 +134,12 @@ impl Claims<'_> {
             };
         }
         let driver = &volume.id.driver;
-        let Some(attachment) = self.attachments.iter().max_by_key(|a| a.attached) else {
-            let field = self.listed_in.unwrap_or_default();
+        let Some(attachment) = self.attachment() else {
+            let field = if self.in_use {
+                "volumesInUse"
+            } else {
+                "volumesAttached"
+            };
             return Testimony::new(
                 Finding::Attached,
                 format!("still listed in the Node's status.{field}"),
@@ -135,7 +172,7 @@ impl Claims<'_> {
                 "make sure that the disk is detached, then delete that VolumeAttachment".into(),
             ),
         };
-        let finding = if attachment.attached || self.listed_in.is_some() {
+        let finding = if attachment.attached || self.attached || self.in_use {
             Finding::Attached
         } else {
             Finding::Unconfirmed

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use unmoor_proto::text::printable;
-
 use super::drivers::{RiskList, handle_key, volume_marks};
 use crate::{
+    sha256_hex,
     verdict::{Volume, VolumeId},
     workload::objects::PersistentVolume,
 };
 
 /// Bounds the Departure and the work that one agent can cause. Above the agent's own disk limit.
 pub const MAX_VOLUMES: usize = 1024;
-const MAX_NAME_CHARS: usize = 512;
+const MAX_NAME_BYTES: usize = 512;
+const MAX_HANDLE_BYTES: usize = 2048;
 
 /// Look-ups in a workload cluster's PersistentVolumes and CSIDrivers.
 pub trait Catalog {
@@ -21,6 +21,11 @@ pub trait Catalog {
     fn indexed(&self, key: &str) -> Vec<Arc<PersistentVolume>>;
     /// The CSIDriver's `attachRequired`, or `None` if there is no such object.
     fn attach_required(&self, driver: &str) -> Option<bool>;
+
+    /// Like Kubernetes, this assumes that a driver with no CSIDriver object attaches.
+    fn attaches(&self, driver: &str) -> bool {
+        is_csi(driver) && self.attach_required(driver) != Some(false)
+    }
 }
 
 pub struct Ledger<'a> {
@@ -53,9 +58,9 @@ impl<'a> Ledger<'a> {
     pub fn entry(&mut self, driver: &str, handle: &str, persistent_volume: &str) -> Option<usize> {
         let id = VolumeId {
             claim: String::new(),
-            persistent_volume: printable(persistent_volume, MAX_NAME_CHARS),
-            driver: printable(driver, MAX_NAME_CHARS),
-            handle: printable(handle, MAX_NAME_CHARS),
+            persistent_volume: bounded(persistent_volume, MAX_NAME_BYTES),
+            driver: bounded(driver, MAX_NAME_BYTES),
+            handle: handle.to_owned(),
         };
         let mut found = Volume {
             marks: volume_marks(&self.risks.profiles, &id.driver, &id.handle, |_| None),
@@ -66,6 +71,7 @@ impl<'a> Ledger<'a> {
         if let Some(pv) = &pv {
             adopt(&mut found, pv);
         }
+        found.id.handle = bounded(&found.id.handle, MAX_HANDLE_BYTES);
         if let Some(index) = (self.volumes.iter()).position(|known| same(&known.id, &found.id)) {
             let known = &mut self.volumes[index];
             if known.id.handle.is_empty() && !found.id.handle.is_empty() {
@@ -91,6 +97,17 @@ impl<'a> Ledger<'a> {
     }
 }
 
+/// A name as it is or, if it is too long to store, its start and its digest. Different names stay
+/// different, which is not so of text that was made fit to be shown.
+pub fn bounded(name: &str, max_bytes: usize) -> String {
+    if name.len() <= max_bytes {
+        return name.to_owned();
+    }
+    let digest = format!("…{}", sha256_hex(name));
+    let end = name.floor_char_boundary(max_bytes - digest.len());
+    format!("{}{digest}", &name[..end])
+}
+
 /// Adds to a sorted set.
 pub fn add(set: &mut Vec<String>, more: impl IntoIterator<Item = String>) {
     set.extend(more);
@@ -106,8 +123,8 @@ pub fn is_csi(driver: &str) -> bool {
 fn same(a: &VolumeId, b: &VolumeId) -> bool {
     let both_have_handles = !a.handle.is_empty() && !b.handle.is_empty();
     if both_have_handles && a.driver == b.driver {
-        let equal = a.handle == b.handle
-            || handle_key(&a.driver, &a.handle) == handle_key(&b.driver, &b.handle);
+        let key = |id: &VolumeId| handle_key(&id.driver, &bounded(&id.handle, MAX_HANDLE_BYTES));
+        let equal = a.handle == b.handle || key(a) == key(b);
         if equal || is_csi(&a.driver) {
             return equal;
         }
@@ -129,6 +146,7 @@ fn resolve(catalog: &dyn Catalog, id: &VolumeId) -> Option<Arc<PersistentVolume>
 
 fn adopt(volume: &mut Volume, pv: &PersistentVolume) {
     volume.id = pv.id.clone();
+    volume.id.handle = bounded(&pv.id.handle, MAX_HANDLE_BYTES);
     volume.disposable = pv.disposable;
     add(&mut volume.marks, pv.marks.iter().cloned());
 }

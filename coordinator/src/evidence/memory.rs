@@ -12,39 +12,50 @@ pub struct Memory {
     pub boot_id: String,
 }
 
-/// Lets each binding objection in `before` stand where its witness is now unknown.
-pub fn let_stand(now: &mut Witnesses, before: &Witnesses, binding: bool) {
-    for (now, before) in [
-        (&mut now.guest, &before.guest),
-        (&mut now.kubernetes, &before.kubernetes),
-        (&mut now.cloud, &before.cloud),
-    ] {
-        // Cluster API can go back from the hook stage to the drain.
-        let binds = binding || before.standing;
-        if binds && now.finding == Finding::Unknown && before.finding.objects() {
-            // What helps now is to get the witness back.
-            let mut next_step = std::mem::take(&mut now.next_step);
-            if next_step.is_empty() {
-                next_step.clone_from(&before.next_step);
-            }
-            *now = Testimony {
-                standing: true,
-                next_step,
-                ..before.clone()
-            };
-        }
+/// Keeps what a witness said `before`, if it is `now` unknown. A word that `binds` stands in full,
+/// and any other as doubt. `overall` is what the witness says about the machine as a whole.
+pub fn let_stand(now: &mut Testimony, before: &Testimony, binds: bool, overall: &Testimony) {
+    if now.finding != Finding::Unknown || !(before.finding.objects() || before.standing) {
+        return;
     }
+    // What helps now is to get the witness back.
+    let mut next_step = std::mem::take(&mut now.next_step);
+    if next_step.is_empty() {
+        next_step.clone_from(&before.next_step);
+    }
+    let mut silence = std::mem::take(&mut now.detail);
+    if silence == overall.detail {
+        silence.clear();
+    }
+    *now = Testimony {
+        finding: if binds {
+            before.finding
+        } else {
+            Finding::Unknown
+        },
+        detail: before.detail.clone(),
+        next_step,
+        standing: true,
+        silence,
+    };
 }
 
 /// What is left of the guest's testimony after a reboot or power-off, which ends every use but
 /// detaches nothing.
-pub fn after_reboot(before: &Volume) -> Testimony {
-    match before.said.guest.finding {
-        Finding::InUse | Finding::Idle if before.attaches => Testimony::new(
-            Finding::Idle,
+pub fn after_reboot(before: &Volume, device_stays: bool) -> Testimony {
+    let said = &before.said.guest;
+    let finding = match said.finding {
+        _ if !before.attaches || device_stays => return Testimony::default(),
+        Finding::InUse | Finding::Idle => Finding::Idle,
+        Finding::Unknown if said.standing => Finding::Unknown,
+        _ => return Testimony::default(),
+    };
+    Testimony {
+        standing: said.standing,
+        ..Testimony::new(
+            finding,
             "not known to have left since the node last stopped",
-        ),
-        _ => Testimony::default(),
+        )
     }
 }
 

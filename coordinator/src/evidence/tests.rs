@@ -1,3 +1,8 @@
+mod advice;
+mod journal;
+mod layouts;
+mod silence;
+
 use serde_json::{Value, json};
 use unmoor_proto::v1::{Disk, DiskIdentity, HoldKind, Holder, Transport, UseState};
 
@@ -8,7 +13,10 @@ use super::{
 use crate::{
     cloud::witness,
     k8s::Mirrored,
-    verdict::{Finding, Stay, Testimony, Volume},
+    time::Time,
+    verdict::{
+        Clocks, Effect, Evidence, Finding, Policy, Reason, Stay, Testimony, Volume, verdict,
+    },
     workload::{
         Tenant,
         objects::{Node, Pod},
@@ -30,6 +38,91 @@ fn only(scene: &mut Scene) -> Volume {
 
 fn guest_says(scene: &mut Scene) -> Finding {
     only(scene).said.guest.finding
+}
+
+/// One pass at the hook stage: its reason, its effect, and its message once doubt has run out.
+struct Judged(Reason, Effect, String);
+
+impl Judged {
+    #[track_caller]
+    fn is(&self, reason: Reason, effect: Effect, words: &[&str]) -> &Self {
+        assert_eq!((self.0, self.1), (reason, effect), "{}", self.2);
+        for word in words {
+            assert!(self.2.contains(word), "no {word:?} in: {}", self.2);
+        }
+        self
+    }
+
+    #[track_caller]
+    fn is_true(&self) -> &Self {
+        self.is(Reason::Detached, Effect::Release, &[])
+    }
+
+    #[track_caller]
+    fn omits(&self, word: &str) {
+        assert!(!self.2.contains(word), "{word:?} in: {}", self.2);
+    }
+}
+
+fn judge(scene: &mut Scene) -> Judged {
+    let (said, volumes) = scene.hear();
+    scene.memory.binding = true;
+    let evidence = Evidence {
+        node: Some("n".into()),
+        at_hook: true,
+        fresh: scene.snapshot.is_ok() && !scene.unanswered,
+        said,
+        volumes,
+        node_down: scene.view.tenant.down().map(str::to_owned),
+        node_gone: scene.view.tenant == Tenant::Gone,
+        no_agent: scene.snapshot.is_err(),
+        ..Evidence::default()
+    };
+    let (policy, clocks) = (Policy::default(), Clocks::default());
+    let verdict = verdict(&evidence, &policy, clocks, Time::default());
+    Judged(verdict.reason, verdict.effect, verdict.message(&evidence))
+}
+
+fn holder(kind: HoldKind, pid: u32, pod_uid: &str) -> Holder {
+    Holder {
+        kind: kind.into(),
+        pid,
+        process: "backup".into(),
+        pod_uid: pod_uid.into(),
+        path: "/mnt/data".into(),
+        ..Holder::default()
+    }
+}
+
+fn map(name: &str, kind: &str, map_name: &str, parent: &str) -> Disk {
+    Disk {
+        name: name.into(),
+        kind: kind.into(),
+        state: UseState::Idle.into(),
+        parents: vec![parent.into()],
+        identity: Some(DiskIdentity {
+            map_name: map_name.into(),
+            ..DiskIdentity::default()
+        }),
+        ..Disk::default()
+    }
+}
+
+fn silence(scene: &mut Scene) {
+    scene.snapshot = Err(Testimony::unknown("silent"));
+}
+
+fn node(uid: &str, status: &Value) -> Tenant {
+    let body = json!({ "metadata": { "uid": uid }, "status": status });
+    Tenant::Own(Node::from_object(&object("n", body)))
+}
+
+fn pod(name: &str, node: &str) -> Pod {
+    let body = json!({
+        "metadata": { "namespace": "db", "uid": name },
+        "spec": { "nodeName": node, "volumes": [{ "persistentVolumeClaim": { "claimName": "data" } }] },
+    });
+    Pod::from_object(&object(name, body))
 }
 
 fn identity(field: &str, value: &str) -> DiskIdentity {
@@ -237,7 +330,7 @@ fn the_holder_is_named_with_its_pod() {
 fn testimony_stands_through_silence_but_use_does_not_outlive_a_reboot() {
     for (binding, expected) in [(false, Finding::Unknown), (true, Finding::InUse)] {
         let mut scene = scene();
-        scene.mount(UseState::InUse);
+        scene.mount(UseState::InUse).holders = vec![holder(HoldKind::KubeletMount, 0, "u1")];
         scene.hear();
         scene.snapshot = Err(Testimony::unknown("silent"));
         scene.memory.binding = binding;

@@ -45,9 +45,13 @@ pub struct Testimony {
     /// What an operator can do about it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub next_step: String,
-    /// The witness has gone silent, and this is the last thing it said.
+    /// The witness has gone silent, and this is the last thing it said. With the finding Unknown,
+    /// that is only cause for doubt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub standing: bool,
+    /// Why the witness is silent, if it is so about this volume alone.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub silence: String,
 }
 
 impl Testimony {
@@ -165,6 +169,66 @@ pub struct Volume {
     /// Serials, WWIDs and slots by which its disk can be recognised.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<String>,
+    /// Whether the guest still had it at its last answer. Unset if the guest has not seen it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_guest: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub footprint: Option<Footprint>,
+    /// The guest's use of it is not one that ends with its pods.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub leaked: bool,
+    /// Its disk left or failed while it was in use.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cut_off: bool,
+    /// The UID of the Node whose status is all that Kubernetes has on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listed_by: Option<String>,
+    /// Nothing on the Node needs its VolumeAttachment, and nobody has asked for the detach.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unattended: bool,
+    /// Its driver has no profile, and nothing else says whether it survives its VM.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub assumed: bool,
+}
+
+/// What the agent listed a volume as. It is judged by this if the agent forgets it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Footprint {
+    #[serde(rename = "bootID", skip_serializing_if = "String::is_empty")]
+    pub boot_id: String,
+    #[serde(rename = "journalID", skip_serializing_if = "String::is_empty")]
+    pub journal_id: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disks: Vec<KnownDisk>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub filesystems: Vec<KnownFilesystem>,
+}
+
+// The kernel's numbers are unsigned, but an API server keeps only signed ones whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct KnownDisk {
+    pub name: String,
+    /// The kernel's disk sequence number, or 0.
+    pub sequence: i64,
+    /// Its own serial or WWID.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub mark: String,
+    /// The volume has that mark from this disk alone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lent_mark: bool,
+    /// Another of the volume's disks was built on it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lower: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct KnownFilesystem {
+    pub device_number: String,
+    /// Tells it from a later filesystem of that number, or is 0 if the kernel gives no signal.
+    pub generation: i64,
 }
 
 /// What is known of the VM itself.
@@ -195,6 +259,10 @@ pub struct Evidence {
     pub cluster_deleting: bool,
     /// Why the Node will never unmount or detach anything.
     pub node_down: Option<String>,
+    /// The Node object has been deleted.
+    pub node_gone: bool,
+    /// No agent speaks for the machine.
+    pub no_agent: bool,
     /// The Node has the out-of-service taint, so Kubernetes will detach its volumes after all.
     pub out_of_service: bool,
     /// Why the user wants no wait for volumes.

@@ -2,13 +2,16 @@
 //!
 //! The text holds no running duration, so that it changes only when the evidence does.
 
+use std::collections::BTreeSet;
+
 use unmoor_proto::text::printable;
 
-use super::{Effect, Evidence, Finding, Reason, Stay, Testimony, Verdict, Volume};
+use super::{Effect, Evidence, Finding, Reason, Stay, Testimony, Verdict, Vm, Volume};
 
 const MAX_VOLUMES: usize = 10;
 const MAX_PODS: usize = 3;
-const MAX_LINE_CHARS: usize = 700;
+const MAX_NAME_CHARS: usize = 253;
+const MAX_LINE_CHARS: usize = 900;
 
 impl Verdict {
     /// The condition's message. `evidence` is what this verdict was reached on.
@@ -87,6 +90,7 @@ impl Verdict {
             .collect();
         culprits.sort();
         bullets.extend(capped(culprits.into_iter().map(|(_, b)| b).collect()));
+        bullets.extend(self.assumptions(evidence));
         for (witness, said) in evidence.said.each() {
             if said.finding == Finding::Unknown {
                 let bullet = format!("{witness} unknown: {}", said.detail);
@@ -95,6 +99,42 @@ impl Verdict {
         }
         bullets
     }
+
+    /// What a release takes for granted about the volumes that it leaves on the VM.
+    fn assumptions(&self, evidence: &Evidence) -> Option<String> {
+        let left = || {
+            (evidence.volumes.iter()).filter(|it| {
+                it.assumed && (it.last_seen_attached || (it.attaches && it.in_guest == Some(true)))
+            })
+        };
+        let drivers: BTreeSet<String> = left().map(|it| shown(&it.id.driver)).collect();
+        if drivers.is_empty() || self.effect == Effect::Hold || evidence.vm == Vm::Gone {
+            return None;
+        }
+        let idle = if left().any(|it| it.said.guest.finding == Finding::Idle) {
+            ", and that an idle device has yet to be detached (`deviceStays`)"
+        } else {
+            ""
+        };
+        Some(format!(
+            "There is no profile for {}, so it is assumed that deleting the VM does not destroy \
+             its volumes (`diesWithVM`){idle}",
+            some_of(&Vec::from_iter(drivers))
+        ))
+    }
+}
+
+/// What to do about the volumes whose disks left or failed while in use, if there are any.
+pub fn cut_off_warning<'a>(volumes: impl Iterator<Item = &'a Volume>) -> Option<String> {
+    let bullets: Vec<String> = (volumes.filter(|volume| volume.cut_off))
+        .map(|volume| cut_off(&label(volume)))
+        .collect();
+    let headline = format!("{} did not leave cleanly.", count_volumes(bullets.len()).0);
+    (!bullets.is_empty()).then(|| paragraph(headline, bullets))
+}
+
+fn cut_off(name: &str) -> String {
+    format!("{name} was cut off from its disk while in use, so check its filesystem")
 }
 
 /// A headline and the first few of its bullets.
@@ -132,7 +172,10 @@ pub(super) fn count_volumes(count: usize) -> (String, &'static str) {
 
 /// What an operator should do about a volume that was ruled `reason`.
 pub fn next_step(volume: &Volume, reason: Reason) -> String {
-    let step = objection(volume, reason).map_or("", |(_, said)| &said.next_step);
+    // A guest that lists a volume has a step for it, even if it cannot tell its state.
+    let guest = Some(&volume.said.guest).filter(|_| volume.in_guest == Some(true));
+    let said = objection(volume, reason).map(|(_, said)| said).or(guest);
+    let step = said.map_or("", |said| &said.next_step);
     match (reason, &volume.pod) {
         (Reason::DataAtRisk | Reason::NotDrained, Some(pod)) => {
             format!("move pod {} off the Node", pod.name)
@@ -150,25 +193,18 @@ fn objection(volume: &Volume, reason: Reason) -> Option<(&'static str, &Testimon
     } else {
         [kubernetes, cloud, guest]
     };
-    order.into_iter().find(|(_, said)| said.finding.objects())
+    (order.into_iter().find(|(_, said)| said.finding.objects()))
+        .or_else(|| order.into_iter().find(|(_, said)| said.standing))
 }
 
 fn bullet(volume: &Volume, reason: Reason, evidence: &Evidence) -> Option<String> {
     let name = label(volume);
-    let mut parts = Vec::new();
-    if let Some((witness, said)) = objection(volume, reason) {
-        let when = if said.standing { ", last heard" } else { "" };
-        parts.push(format!("{witness}{when}: {name} is {}", said.detail));
-    } else if volume.last_seen_attached {
-        parts.push(format!("{name} was last seen attached"));
-    } else {
-        // A cause that the whole machine shares has its own bullet.
-        let ((witness, said), _) = (volume.said.each().into_iter())
-            .zip(evidence.said.each())
-            .find(|((_, said), (_, overall))| {
-                said.finding == Finding::Unknown && overall.finding != Finding::Unknown
-            })?;
-        parts.push(format!("{witness} unknown for {name}: {}", said.detail));
+    let mut parts = Vec::from_iter(grounds(volume, &name, reason, evidence));
+    if volume.cut_off {
+        parts.push(cut_off(if parts.is_empty() { &name } else { "it" }));
+    }
+    if parts.is_empty() {
+        return None;
     }
     if reason == Reason::DataAtRisk {
         parts.push(format!("releasing destroys {name}"));
@@ -177,6 +213,34 @@ fn bullet(volume: &Volume, reason: Reason, evidence: &Evidence) -> Option<String
         parts.push(format!("pod {} {}", pod.name, why_it_stays(pod.why)));
     }
     Some(parts.join("; "))
+}
+
+/// Why the volume is not clear, unless the cause is the whole machine's, which has its own bullet.
+fn grounds(volume: &Volume, name: &str, reason: Reason, evidence: &Evidence) -> Option<String> {
+    let guest = &volume.said.guest;
+    if let Some((witness, said)) = objection(volume, reason) {
+        let when = if said.standing { ", last heard" } else { "" };
+        let mut parts = vec![format!("{witness}{when}: {name} is {}", said.detail)];
+        parts.extend((!said.silence.is_empty()).then(|| said.silence.clone()));
+        if guest.finding == Finding::Dead && said != guest {
+            parts.push(format!("it is {}", guest.detail));
+        }
+        return Some(parts.join("; "));
+    }
+    let own = (volume.said.each().into_iter().zip(evidence.said.each())).find(
+        |((_, said), (_, overall))| {
+            said.finding == Finding::Unknown
+                && (overall.finding != Finding::Unknown || said.detail != overall.detail)
+        },
+    );
+    match own {
+        Some(((witness, said), _)) => {
+            Some(format!("{witness} unknown for {name}: {}", said.detail))
+        }
+        None if volume.last_seen_attached => Some(format!("{name} was last seen attached")),
+        None if volume.in_guest == Some(true) => Some(format!("{name} was last seen in the guest")),
+        None => None,
+    }
 }
 
 fn with_step(bullet: String, step: &str, wanted: bool) -> String {
@@ -192,16 +256,20 @@ fn label(volume: &Volume) -> String {
     let name = if !id.claim.is_empty() {
         format!("PVC {}", id.claim)
     } else if !id.persistent_volume.is_empty() {
-        format!("PV {}", id.persistent_volume)
+        format!("PV {}", shown(&id.persistent_volume))
     } else if id.handle.is_empty() {
         "a volume whose name kubelet's files do not give".to_owned()
     } else {
-        format!("volume {} of {}", id.handle, id.driver)
+        format!("volume {} of {}", shown(&id.handle), shown(&id.driver))
     };
     match volume.devices.first() {
         Some(device) => format!("{name} ({device})"),
         None => name,
     }
+}
+
+fn shown(name: &str) -> String {
+    printable(name, MAX_NAME_CHARS)
 }
 
 fn why_it_stays(why: Stay) -> &'static str {

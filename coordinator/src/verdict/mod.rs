@@ -19,7 +19,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use facts::*;
-pub use message::{bullets_of, next_step, paragraph, some_of};
+pub use message::{bullets_of, cut_off_warning, next_step, paragraph, some_of};
 pub use reattach::{Reattachment, Traveller, Wait};
 
 use crate::time::Time;
@@ -135,10 +135,12 @@ pub fn verdict(evidence: &Evidence, policy: &Policy, mut clocks: Clocks, now: Ti
     let doubt_ends = (clocks.doubt_since).map(|since| ends(since + policy.doubt_timeout));
     // A volume at risk cannot hold before anyone has named it, so "at once" waits for that too.
     let blind = evidence.node.is_some() && evidence.said.kubernetes.finding == Finding::Unknown;
+    let only_for_silence = reason == Reason::NodeDown
+        && (evidence.vm, evidence.wait_excluded) == (Vm::MayBeRunning, None);
     let release_at = match effect {
         Effect::Hold => None,
         Effect::Doubt => doubt_ends,
-        Effect::Release if blind => Some(policy.settled_at),
+        Effect::Release if blind || only_for_silence => Some(policy.settled_at),
         Effect::Release => Some(now),
     };
     let release = release_at.is_some_and(|at| now >= at);

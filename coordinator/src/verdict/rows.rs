@@ -42,7 +42,8 @@ pub fn judge_machine(evidence: &Evidence, timed_out: bool) -> Ruling {
     if evidence.node.is_none() {
         return ruling(Reason::NoNode, Release);
     }
-    let drained = evidence.undrained_pods.is_empty();
+    // Nobody drains a Node that has gone.
+    let drained = evidence.undrained_pods.is_empty() || evidence.node_gone;
     if drained && detached(&evidence.said, evidence) {
         return ruling(Reason::Detached, Release);
     }
@@ -98,7 +99,7 @@ fn no_use_waiting(evidence: &Evidence, volume: Option<&Volume>, timed_out: bool)
             evidence.out_of_service && volume.is_some_and(|v| !v.said.cloud_side_clear());
         let sure = evidence.wait_excluded.is_some()
             || match evidence.vm {
-                Vm::MayBeRunning => false,
+                Vm::MayBeRunning => nothing_to_learn(evidence, volume),
                 Vm::Off => !detaching,
                 Vm::Gone => true,
             };
@@ -111,6 +112,20 @@ fn no_use_waiting(evidence: &Evidence, volume: Option<&Volume>, timed_out: bool)
         Stay::ArrivedAfterDrain => ruling(Reason::NotDrained, Doubt),
         _ => ruling(Reason::NotDrained, Release),
     })
+}
+
+/// No agent reaches the coordinator for long once its Node has gone. If the cloud side is clear too,
+/// a wait would change nothing. It still could for a volume that the guest was last known to have,
+/// or of which the cloud side never had anything to say.
+fn nothing_to_learn(evidence: &Evidence, volume: Option<&Volume>) -> bool {
+    let has_left = |it: &Volume| {
+        let in_guest = it.said.guest.standing || it.in_guest == Some(true);
+        it.attaches && it.said.cloud_side_clear() && !in_guest
+    };
+    evidence.node_gone
+        && evidence.no_agent
+        && evidence.said.cloud_side_clear()
+        && volume.is_none_or(has_left)
 }
 
 /// Row 5.

@@ -1,7 +1,7 @@
 //! True needs a fresh snapshot, and silence erases nothing.
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use unmoor_tests::{kubernetes::kinds::DEPARTURE, world::World};
 
 use crate::support::{
@@ -69,17 +69,20 @@ fn a_hold_stands_when_its_agent_goes_blind() -> Result<()> {
 }
 
 #[test]
-fn what_a_guest_said_before_the_hook_stage_does_not_stand() -> Result<()> {
+fn ordinary_use_last_heard_before_the_hook_stage_is_doubt_and_is_named() -> Result<()> {
     let scene = Scene::new(hasty()?, "hearsay")?;
     let volume = scene.volume()?;
     volume.attach()?;
-    scene.shows(&[volume.leaked()])?;
+    scene.shows(&[volume.mounted_for(&Value::Null)])?;
     scene.delete()?;
     scene.wait_told("False/InUseInGuest", &["volume wait"])?;
     scene.silence();
     scene.wait_told("False/StillAttached", &["no agent"])?;
     volume.detach()?;
-    scene.expect_warning("Unknown/GuestUnknown", &["no agent"])
+    scene.expect_warning(
+        "Unknown/GuestUnknown",
+        &["no agent", "last heard", &volume.claim],
+    )
 }
 
 #[test]

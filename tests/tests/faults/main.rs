@@ -14,6 +14,7 @@ mod evidence;
 mod holds;
 mod identity;
 mod limits;
+mod memory;
 mod network;
 mod operations;
 mod replicas;

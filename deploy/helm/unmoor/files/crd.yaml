@@ -407,6 +407,9 @@ spec:
                 items:
                   description: All that is known about one volume on one machine.
                   properties:
+                    assumed:
+                      description: Its driver has no profile, and nothing else says whether it survives its VM.
+                      type: boolean
                     attaches:
                       default: false
                       description: Its driver attaches it, so its disk must leave the guest.
@@ -442,10 +445,18 @@ spec:
                         nextStep:
                           description: What an operator can do about it.
                           type: string
+                        silence:
+                          description: Why the witness is silent, if it is so about this volume alone.
+                          type: string
                         standing:
-                          description: The witness has gone silent, and this is the last thing it said.
+                          description: |-
+                            The witness has gone silent, and this is the last thing it said. With the finding Unknown,
+                            that is only cause for doubt.
                           type: boolean
                       type: object
+                    cutOff:
+                      description: Its disk left or failed while it was in use.
+                      type: boolean
                     devices:
                       description: Kernel names of its disks in the guest.
                       items:
@@ -461,6 +472,52 @@ spec:
                       type: boolean
                     driver:
                       type: string
+                    footprint:
+                      description: What the agent listed a volume as. It is judged by this if the agent forgets it.
+                      nullable: true
+                      properties:
+                        bootID:
+                          type: string
+                        disks:
+                          items:
+                            properties:
+                              lentMark:
+                                description: The volume has that mark from this disk alone.
+                                type: boolean
+                              lower:
+                                description: Another of the volume's disks was built on it.
+                                type: boolean
+                              mark:
+                                description: Its own serial or WWID.
+                                type: string
+                              name:
+                                default: ""
+                                type: string
+                              sequence:
+                                default: 0
+                                description: The kernel's disk sequence number, or 0.
+                                format: int64
+                                type: integer
+                            type: object
+                          type: array
+                        filesystems:
+                          items:
+                            properties:
+                              deviceNumber:
+                                default: ""
+                                type: string
+                              generation:
+                                default: 0
+                                description: >-
+                                  Tells it from a later filesystem of that number, or is 0 if the kernel gives no
+                                  signal.
+                                format: int64
+                                type: integer
+                            type: object
+                          type: array
+                        journalID:
+                          type: string
+                      type: object
                     guest:
                       default:
                         finding: Unknown
@@ -484,12 +541,23 @@ spec:
                         nextStep:
                           description: What an operator can do about it.
                           type: string
+                        silence:
+                          description: Why the witness is silent, if it is so about this volume alone.
+                          type: string
                         standing:
-                          description: The witness has gone silent, and this is the last thing it said.
+                          description: |-
+                            The witness has gone silent, and this is the last thing it said. With the finding Unknown,
+                            that is only cause for doubt.
                           type: boolean
                       type: object
                     handle:
                       type: string
+                    inGuest:
+                      description: >-
+                        Whether the guest still had it at its last answer. Unset if the guest has not
+                        seen it.
+                      nullable: true
+                      type: boolean
                     kubernetes:
                       default:
                         finding: Unknown
@@ -513,14 +581,26 @@ spec:
                         nextStep:
                           description: What an operator can do about it.
                           type: string
+                        silence:
+                          description: Why the witness is silent, if it is so about this volume alone.
+                          type: string
                         standing:
-                          description: The witness has gone silent, and this is the last thing it said.
+                          description: |-
+                            The witness has gone silent, and this is the last thing it said. With the finding Unknown,
+                            that is only cause for doubt.
                           type: boolean
                       type: object
                     lastSeenAttached:
                       default: false
                       description: The last witness that could tell saw it attached.
                       type: boolean
+                    leaked:
+                      description: The guest's use of it is not one that ends with its pods.
+                      type: boolean
+                    listedBy:
+                      description: The UID of the Node whose status is all that Kubernetes has on it.
+                      nullable: true
+                      type: string
                     marks:
                       description: Serials, WWIDs and slots by which its disk can be recognised.
                       items:
@@ -566,6 +646,11 @@ spec:
                       - AwaitingHookStage
                       - Detached
                       type: string
+                    unattended:
+                      description: >-
+                        Nothing on the Node needs its VolumeAttachment, and nobody has asked for the
+                        detach.
+                      type: boolean
                   required:
                   - reason
                   type: object
@@ -605,8 +690,13 @@ spec:
                       nextStep:
                         description: What an operator can do about it.
                         type: string
+                      silence:
+                        description: Why the witness is silent, if it is so about this volume alone.
+                        type: string
                       standing:
-                        description: The witness has gone silent, and this is the last thing it said.
+                        description: |-
+                          The witness has gone silent, and this is the last thing it said. With the finding Unknown,
+                          that is only cause for doubt.
                         type: boolean
                     type: object
                   guest:
@@ -632,8 +722,13 @@ spec:
                       nextStep:
                         description: What an operator can do about it.
                         type: string
+                      silence:
+                        description: Why the witness is silent, if it is so about this volume alone.
+                        type: string
                       standing:
-                        description: The witness has gone silent, and this is the last thing it said.
+                        description: |-
+                          The witness has gone silent, and this is the last thing it said. With the finding Unknown,
+                          that is only cause for doubt.
                         type: boolean
                     type: object
                   kubernetes:
@@ -659,8 +754,13 @@ spec:
                       nextStep:
                         description: What an operator can do about it.
                         type: string
+                      silence:
+                        description: Why the witness is silent, if it is so about this volume alone.
+                        type: string
                       standing:
-                        description: The witness has gone silent, and this is the last thing it said.
+                        description: |-
+                          The witness has gone silent, and this is the last thing it said. With the finding Unknown,
+                          that is only cause for doubt.
                         type: boolean
                     type: object
                 type: object
