@@ -205,7 +205,7 @@ async fn serve_agents(
 
 async fn serve_queries(engine: Arc<Engine>, socket: TcpListener) -> Result<(), Error> {
     let shutdown = engine.shutdown.clone().cancelled_owned();
-    let queries = QueryServiceServer::new(Queries(engine));
+    let queries = QueryServiceServer::new(Queries::new(engine));
     let incoming = TcpIncoming::from(socket).with_nodelay(Some(true));
     Server::builder()
         .add_routes(

@@ -53,6 +53,8 @@ pub fn judge(
         journal.forget(&traces);
         snapshot.warnings.extend(doubt.take());
         doubt = suspects.and_then(|suspects| journal.doubt(&suspects));
+        let left = (journal.gap.iter()).flat_map(|gap| gap.suspects.iter().flatten());
+        snapshot.journal_suspects = left.take(32).map(|it| it.name.clone()).collect();
     }
     cast_doubt(&mut snapshot, doubt);
     snapshot
@@ -94,6 +96,7 @@ fn snapshot(node: &Node<'_>, demand: &Demand, findings: &Findings) -> (Snapshot,
         truncated: facts.truncated,
         journal_id: node.journal.id.clone(),
         filesystems: filesystems(facts),
+        journal_suspects: Vec::new(),
     };
     (snapshot, traces)
 }

@@ -3,8 +3,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
-use tokio::time::{Instant, sleep, sleep_until};
+use futures::{StreamExt, future::Either, stream};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, sleep_until},
+};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 use unmoor_proto::{
@@ -41,7 +44,10 @@ pub struct Destination {
 }
 
 pub(super) struct Tunnel {
-    wanted_at: Instant,
+    /// It closes at this time, or when the last visit ends if that is later.
+    wanted_until: Instant,
+    visits: usize,
+    visit_ended: Arc<Notify>,
     /// Why the last attempt failed. `None` during the first.
     pub failure: Option<String>,
 }
@@ -49,16 +55,53 @@ pub(super) struct Tunnel {
 /// Opens a tunnel to the node's agent or keeps it open, unless that agent has dialled in.
 /// `ahead` is how long it may be until the next call.
 pub fn want(workload: &Arc<Workload>, node: &str, ahead: Duration, metrics: &Arc<Metrics>) {
-    let Some(destination) = workload.tunnel.clone() else {
-        return;
-    };
-    let wanted_at = Instant::now() + ahead;
+    let until = Instant::now() + ahead + LINGER;
+    open(workload, node, metrics, |tunnel| {
+        tunnel.wanted_until = tunnel.wanted_until.max(until);
+    });
+}
+
+/// Like [`want`], but only until the result is dropped. A look at a whole fleet would otherwise
+/// leave a tunnel open to every node at once.
+pub fn visit<'a>(
+    workload: &'a Arc<Workload>,
+    node: &'a str,
+    metrics: &Arc<Metrics>,
+) -> Option<Visit<'a>> {
+    open(workload, node, metrics, |tunnel| {
+        tunnel.visits += 1;
+        Visit { workload, node }
+    })
+}
+
+pub struct Visit<'a> {
+    workload: &'a Workload,
+    node: &'a str,
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        if let Some(tunnel) = self.workload.agents.tunnels.locked().get_mut(self.node) {
+            tunnel.visits -= 1;
+            tunnel.visit_ended.notify_one();
+        }
+    }
+}
+
+/// Lets `claim` say for how long the tunnel is needed, unless none is.
+fn open<T>(
+    workload: &Arc<Workload>,
+    node: &str,
+    metrics: &Arc<Metrics>,
+    claim: impl FnOnce(&mut Tunnel) -> T,
+) -> Option<T> {
+    let destination = workload.tunnel.clone()?;
     let mut tunnels = workload.agents.tunnels.locked();
-    if let Some(tunnel) = tunnels.get_mut(node) {
-        tunnel.wanted_at = tunnel.wanted_at.max(wanted_at);
-    } else if !workload.agents.is_connected(node) {
+    if !tunnels.contains_key(node) && !workload.agents.is_connected(node) {
         let tunnel = Tunnel {
-            wanted_at,
+            wanted_until: Instant::now(),
+            visits: 0,
+            visit_ended: Arc::default(),
             failure: None,
         };
         tunnels.insert(node.to_owned(), tunnel);
@@ -70,20 +113,26 @@ pub fn want(workload: &Arc<Workload>, node: &str, ahead: Duration, metrics: &Arc
         );
         tokio::spawn(workload.closed.clone().run_until_cancelled_owned(task));
     }
+    tunnels.get_mut(node).map(claim)
 }
 
 async fn keep(workload: Arc<Workload>, node: String, to: Destination, metrics: Arc<Metrics>) {
     let agents = &workload.agents;
     let unwanted = async {
         loop {
-            let wanted_at = {
+            let next_look = {
                 let mut tunnels = agents.tunnels.locked();
-                match tunnels.get(&node).map(|tunnel| tunnel.wanted_at) {
-                    Some(at) if at.elapsed() < LINGER => at,
+                match tunnels.get(&node) {
+                    Some(it) if it.wanted_until > Instant::now() => {
+                        Either::Left(sleep_until(it.wanted_until))
+                    }
+                    Some(it) if it.visits > 0 => {
+                        Either::Right(it.visit_ended.clone().notified_owned())
+                    }
                     _ => return drop(tunnels.remove(&node)),
                 }
             };
-            sleep_until(wanted_at + LINGER).await;
+            next_look.await;
         }
     };
     let attempts = async {

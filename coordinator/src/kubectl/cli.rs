@@ -76,8 +76,8 @@ pub enum Command {
     Status(Status),
     /// Show what each witness says of a Machine, even after it has gone
     Explain(Explain),
-    /// List what is unprotected or broken; fail if anything is broken
-    Check(Reach),
+    /// List what is unprotected, broken or bound to wait; fail if anything is broken
+    Check(Check),
     /// Let a deleting Machine go, and record who did so and why
     Release(Release),
     /// Stop the coordinator and remove every hook, before uninstalling
@@ -103,6 +103,15 @@ pub struct Status {
     /// Then print each Machine again whenever it changes
     #[arg(short, long, env = "UNMOOR_WATCH", hide_env = true)]
     pub watch: bool,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub reach: Reach,
+    /// How long to spend asking the nodes' agents; 0s asks none
+    #[arg(long, env = "UNMOOR_CHECK_TIMEOUT", value_name = "DURATION", default_value = "2m", value_parser = within_an_hour, hide_env = true)]
+    pub timeout: Duration,
 }
 
 #[derive(Args)]
@@ -155,6 +164,13 @@ pub fn name(text: &str) -> Result<String, String> {
     (text.starts_with(plain) && text.chars().all(|c| plain(c) || c == '-' || c == '.'))
         .then(|| text.to_owned())
         .ok_or_else(|| "a name has only lower-case letters, digits, '-' and '.'".into())
+}
+
+fn within_an_hour(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(long) if long > Duration::from_hours(1) => Err("it must be at most 1h".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
 }
 
 fn label_value(text: &str) -> Result<String, String> {

@@ -41,7 +41,7 @@ pub enum Error {
 
 /// `None` if a coordinator answers, but none watches this Machine.
 pub async fn machine(fleet: &Fleet, key: &Key) -> Result<Option<v1::Machine>, Error> {
-    let answers = ask(fleet, async |mut client: Client| {
+    let answers = ask(fleet, TIMEOUT, async |mut client: Client| {
         let request = v1::GetMachineRequest {
             namespace: key.namespace.clone(),
             name: key.name.clone(),
@@ -56,7 +56,7 @@ pub async fn machine(fleet: &Fleet, key: &Key) -> Result<Option<v1::Machine>, Er
 }
 
 pub async fn clusters(fleet: &Fleet, share: &Share) -> Result<Vec<v1::Cluster>, Error> {
-    let answers = ask(fleet, async |mut client: Client| {
+    let answers = ask(fleet, TIMEOUT, async |mut client: Client| {
         let namespace = share.namespace.clone().unwrap_or_default();
         let reply = client.list_clusters(v1::ListClustersRequest { namespace });
         Ok(reply.await?.into_inner().clusters)
@@ -64,13 +64,31 @@ pub async fn clusters(fleet: &Fleet, share: &Share) -> Result<Vec<v1::Cluster>, 
     Ok(answers.await?.concat())
 }
 
+/// The coordinators ask their agents for at most `patience`.
+pub async fn forecasts(
+    fleet: &Fleet,
+    share: &Share,
+    patience: Duration,
+) -> Result<Vec<v1::Forecast>, Error> {
+    let answers = ask(fleet, patience + TIMEOUT, async |mut client: Client| {
+        let reply = client.forecast_waits(v1::ForecastWaitsRequest {
+            namespace: share.namespace.clone().unwrap_or_default(),
+            cluster: String::new(),
+            timeout: patience.try_into().ok(),
+        });
+        Ok(reply.await?.into_inner().forecasts)
+    });
+    Ok(answers.await?.concat())
+}
+
 /// At least one answer.
 async fn ask<T>(
     fleet: &Fleet,
+    patience: Duration,
     call: impl AsyncFn(Client) -> Result<T, Status>,
 ) -> Result<Vec<T>, Error> {
     let attempts = routes(fleet).await?.into_iter().map(async |route| {
-        let answer = tokio::time::timeout(TIMEOUT, route.ask(&fleet.api, &call)).await;
+        let answer = tokio::time::timeout(patience, route.ask(&fleet.api, &call)).await;
         let answer = answer.unwrap_or_else(|_| Err("no answer in time".into()));
         answer.map_err(|cause| match route {
             Route::Direct(address) => format!("{address}: {cause}"),
@@ -92,6 +110,9 @@ async fn ask<T>(
 }
 
 fn cause(status: &Status) -> String {
+    if status.code() == Code::Unimplemented {
+        return "it is older than this plugin".into();
+    }
     let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
     (causes.last()).map_or_else(|| status.message().to_owned(), ToString::to_string)
 }

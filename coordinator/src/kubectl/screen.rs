@@ -108,6 +108,14 @@ impl Page {
         let _ = writeln!(self.text, "{margin}{CYAN}{command}{CYAN:#}");
     }
 
+    /// Lines to paste, which keep their indents however narrow the terminal.
+    pub fn block(&mut self, indent: usize, text: &str) {
+        for line in text.lines() {
+            let line = printable(line, MAX_CHARS);
+            let _ = writeln!(self.text, "{:indent$}{CYAN}{line}{CYAN:#}", "");
+        }
+    }
+
     /// A line that cannot be broken gives up as much of its indent as it must to fit.
     fn margin(&self, indent: usize, line: &str) -> String {
         " ".repeat(indent.min(self.width.saturating_sub(line.chars().count())))

@@ -1,10 +1,12 @@
 //! `QueryService`: what the coordinator knows, for `grpcurl` and other programs.
 
+mod forecast;
+mod obstacles;
 pub mod wire;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use tokio::sync::{broadcast::error::RecvError, mpsc};
+use tokio::sync::{Semaphore, broadcast::error::RecvError, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 use unmoor_proto::{
@@ -20,8 +22,15 @@ use crate::{
     workload::Workload,
 };
 
+const FORECAST_TIMEOUT: Duration = Duration::from_mins(2);
+const MAX_FORECAST_TIMEOUT: Duration = Duration::from_hours(1);
+
 #[derive(Clone)]
-pub struct Queries(pub Arc<Engine>);
+pub struct Queries {
+    engine: Arc<Engine>,
+    /// Turns at asking an agent for a forecast.
+    turns: Arc<Semaphore>,
+}
 
 /// A watch selects Machines as a list does.
 type Filter = v1::ListMachinesRequest;
@@ -33,13 +42,18 @@ fn admits(filter: &Filter, machine: &v1::Machine) -> bool {
 }
 
 impl Queries {
+    pub fn new(engine: Arc<Engine>) -> Self {
+        let turns = Arc::new(Semaphore::new(forecast::MAX_AT_ONCE));
+        Self { engine, turns }
+    }
+
     fn ready(&self) -> Result<(), Status> {
-        self.0.serving().map_err(Status::unavailable)
+        self.engine.serving().map_err(Status::unavailable)
     }
 
     /// A Machine of an opted-in Cluster.
     async fn present(&self, key: &Key, thorough: bool) -> Option<v1::Machine> {
-        let engine = &self.0;
+        let engine = &self.engine;
         let machine = engine.machines.get(key)?;
         let mode = engine.clusters.get(&machine.cluster)?.mode;
         if mode == Mode::Off {
@@ -59,7 +73,7 @@ impl Queries {
     }
 
     fn cluster(&self, workload: &Workload) -> Option<v1::Cluster> {
-        let (engine, key) = (&self.0, &workload.cluster);
+        let (engine, key) = (&self.engine, &workload.cluster);
         let kubernetes =
             (workload.trouble()).map_or(Testimony::new(Finding::Clear, ""), Testimony::unknown);
         Some(v1::Cluster {
@@ -76,7 +90,7 @@ impl Queries {
     }
 
     fn keys(&self, filter: &Filter) -> Vec<Key> {
-        let mut keys: Vec<Key> = (self.0.machines.all().iter())
+        let mut keys: Vec<Key> = (self.engine.machines.all().iter())
             .filter(|m| filter.namespace.is_empty() || filter.namespace == m.key.namespace)
             .map(|machine| machine.key.clone())
             .collect();
@@ -89,7 +103,7 @@ impl Queries {
         filter: Filter,
         out: &mpsc::Sender<Result<v1::WatchMachinesResponse, Status>>,
     ) {
-        let mut passes = self.0.passes.subscribe();
+        let mut passes = self.engine.passes.subscribe();
         let mut sent: HashMap<Key, v1::Machine> = HashMap::new();
         let mut keys = self.keys(&filter);
         loop {
@@ -121,7 +135,7 @@ impl Queries {
 
     /// The last word on a Machine that has gone. A quick end may have come between two updates.
     fn farewell(&self, key: &Key, before: v1::Machine) -> v1::Machine {
-        let record = (self.0.departures.known(key).into_iter())
+        let record = (self.engine.departures.known(key).into_iter())
             .find(|record| record.key.name == before.departure);
         v1::Machine {
             phase: v1::Phase::Gone.into(),
@@ -161,8 +175,13 @@ impl QueryService for Queries {
         }
         let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
         let key = Key::new(namespace.unwrap_or_else(|| "default".into()), name);
-        let machine = (self.present(&key, true).await)
-            .or_else(|| self.0.departures.known(&key).last().map(wire::departing));
+        let machine = (self.present(&key, true).await).or_else(|| {
+            self.engine
+                .departures
+                .known(&key)
+                .last()
+                .map(wire::departing)
+        });
         if machine.is_none() {
             let key = printable(&key.to_string(), 400);
             let cause = format!("no Machine {key} in an opted-in Cluster, and no Departure of one");
@@ -177,11 +196,35 @@ impl QueryService for Queries {
     ) -> Result<Response<v1::ListClustersResponse>, Status> {
         self.ready()?;
         let namespace = request.into_inner().namespace;
-        let mut workloads = self.0.workloads.all();
+        let mut workloads = self.engine.workloads.all();
         workloads.retain(|w| namespace.is_empty() || w.cluster.namespace == namespace);
         workloads.sort_by(|a, b| a.cluster.cmp(&b.cluster));
         let clusters = workloads.iter().filter_map(|w| self.cluster(w)).collect();
         Ok(Response::new(v1::ListClustersResponse { clusters }))
+    }
+
+    async fn forecast_waits(
+        &self,
+        request: Request<v1::ForecastWaitsRequest>,
+    ) -> Result<Response<v1::ForecastWaitsResponse>, Status> {
+        self.ready()?;
+        let request = request.into_inner();
+        let patience = (request
+            .timeout
+            .map_or(Ok(FORECAST_TIMEOUT), Duration::try_from)
+            .ok())
+        .filter(|patience| *patience <= MAX_FORECAST_TIMEOUT)
+        .ok_or_else(|| Status::invalid_argument("timeout must be from 0s to 3600s"))?;
+        let mut machines = self.engine.machines.all();
+        machines.retain(|it| {
+            (request.namespace.is_empty() || request.namespace == it.key.namespace)
+                && (request.cluster.is_empty() || request.cluster == it.cluster.name)
+        });
+        machines.sort_by(|a, b| a.key.cmp(&b.key));
+        let asking = forecast::all(&self.engine, &self.turns, machines, patience);
+        let forecasts = (self.engine.shutdown.run_until_cancelled(asking).await)
+            .ok_or_else(|| Status::unavailable("the coordinator is stopping"))?;
+        Ok(Response::new(v1::ForecastWaitsResponse { forecasts }))
     }
 
     type WatchMachinesStream = ReceiverStream<Result<v1::WatchMachinesResponse, Status>>;
@@ -203,7 +246,7 @@ impl QueryService for Queries {
             tokio::select! {
                 () = queries.follow(filter, &out) => {}
                 () = out.closed() => {}
-                () = queries.0.shutdown.cancelled() => {
+                () = queries.engine.shutdown.cancelled() => {
                     drop(out.try_send(Err(Status::unavailable("the coordinator is stopping"))));
                 }
             }

@@ -9,7 +9,7 @@ mod gauge;
 mod growth;
 mod idle;
 mod leak;
-mod port_forward;
+pub mod port_forward;
 mod release;
 mod report;
 mod scan;

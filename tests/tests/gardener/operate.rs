@@ -101,7 +101,9 @@ fn a_release_for_the_whole_seed_is_checked_and_uninstalled_during_a_hold() -> Re
         let mut report = Value::Null;
         let waited = shoot.wait_until("the findings", || {
             report = unmoor(&shoot, "check -A -o json")?.json()?;
-            Ok(items(&report["findings"]).len() == expected)
+            // The rig's driver has no profile.
+            let findings = items(&report["findings"]).iter();
+            Ok(findings.filter(|it| it["reason"] != "NoProfile").count() == expected)
         });
         waited.map_err(|error| error.context(format!("{report:#}")))?;
         anyhow::Ok(report)

@@ -7,6 +7,7 @@ mod plugin;
 mod release;
 mod status;
 mod uninstall;
+mod waits;
 
 use std::sync::Arc;
 

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use unmoor_proto::v1;
 
+use super::waits::Values;
 use crate::{
     k8s::Key,
     kubectl::{
@@ -60,6 +61,15 @@ pub enum Reason {
     HookMissing,
     Skipped,
     PoolWithoutMachines,
+    UnexplainedDisk,
+    AgentProblem,
+    SnapshotTruncated,
+    DeviceLeft,
+    MountLeft,
+    VolumeInDoubt,
+    NoProfile,
+    AgentWarning,
+    JournalLost,
 }
 
 #[derive(Clone, Serialize)]
@@ -79,10 +89,16 @@ pub struct Finding {
     pub next_step: String,
     pub machines: Vec<String>,
     pub nodes: Vec<String>,
+    /// `NAMESPACE/NAME` of the Clusters of a wait, which may be several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<String>,
+    /// The chart values that mend it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub values: Option<Values>,
 }
 
 impl Subject {
-    fn new(kind: &'static str, key: &Key) -> Self {
+    pub fn new(kind: &'static str, key: &Key) -> Self {
         Self {
             kind,
             namespace: Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty()),
@@ -99,6 +115,8 @@ impl Subject {
             next_step: next_step.to_owned(),
             machines: Vec::new(),
             nodes: Vec::new(),
+            clusters: Vec::new(),
+            values: None,
         }
     }
 }
