@@ -2,7 +2,7 @@
 
 use std::{future::pending, net::SocketAddr, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{Bytes, BytesMut};
 use http::{
@@ -23,7 +23,7 @@ use kube::{
     config::{AuthInfo, KubeConfigOptions, Kubeconfig},
 };
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -49,11 +49,14 @@ pub(super) enum Role {
 pub(super) struct ApiProxy {
     /// The control plane's own, with the proxy as its server.
     pub kubeconfig: String,
+    relay: Arc<Relay>,
     _task: AbortOnDropHandle<()>,
 }
 
 struct Relay {
     upstream: Client,
+    /// An administrator's client of the cluster that answers in its place, while one does.
+    stand_in: watch::Sender<Option<Client>>,
     role: Role,
     faults: Arc<Injector>,
 }
@@ -61,13 +64,15 @@ struct Relay {
 impl ApiProxy {
     pub fn start(plane: &ControlPlane, role: Role, faults: Arc<Injector>) -> Result<Self> {
         let relay = Arc::new(Relay {
-            upstream: RUNTIME.block_on(anonymous_client(&plane.kubeconfig))?,
+            upstream: RUNTIME.block_on(client(&plane.kubeconfig, false))?,
+            stand_in: watch::Sender::new(None),
             role,
             faults,
         });
         let address = free_address()?;
+        let served = relay.clone();
         let task = serve(address, move |socket| {
-            let relay = relay.clone();
+            let relay = served.clone();
             let service = service_fn(move |request| relay.clone().dated(request));
             async move {
                 let served = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
@@ -77,16 +82,26 @@ impl ApiProxy {
         })?;
         Ok(Self {
             kubeconfig: redirect(&plane.kubeconfig, address)?,
+            relay,
             _task: task,
         })
     }
+
+    /// Has another cluster answer at this address or, with `None`, its own again. Watches break.
+    pub fn swap(&self, other: Option<&ControlPlane>) -> Result<()> {
+        let other = other.map(|plane| RUNTIME.block_on(client(&plane.kubeconfig, true)));
+        self.relay.stand_in.send_replace(other.transpose()?);
+        Ok(())
+    }
 }
 
-async fn anonymous_client(kubeconfig: &str) -> Result<Client> {
+async fn client(kubeconfig: &str, credentials: bool) -> Result<Client> {
     let kubeconfig = Kubeconfig::from_yaml(kubeconfig)?;
     let mut config =
         Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    config.auth_info = AuthInfo::default();
+    if !credentials {
+        config.auth_info = AuthInfo::default();
+    }
     config.proxy_url = None;
     config.default_retry = false;
     Ok(config.try_into()?)
@@ -122,16 +137,20 @@ impl Relay {
         }
 
         let mut request = Request::builder().method(method).uri(&head.uri);
-        for name in [ACCEPT, AUTHORIZATION, CONTENT_TYPE] {
+        let mut swaps = self.stand_in.subscribe();
+        let stand_in = swaps.borrow_and_update().clone();
+        let credentials = stand_in.is_none().then_some(AUTHORIZATION);
+        for name in [ACCEPT, CONTENT_TYPE].into_iter().chain(credentials) {
             if let Some(value) = head.headers.get(&name) {
                 request = request.header(name, value);
             }
         }
-        let response = self.upstream.send(request.body(body.into())?).await?;
+        let upstream = stand_in.as_ref().unwrap_or(&self.upstream);
+        let response = upstream.send(request.body(body.into())?).await?;
         let (status, body) = (response.status(), response.into_body());
         let watching = (head.uri.query()).is_some_and(|query| query.contains("watch=true"));
         if status.is_success() && watching {
-            let events = StreamBody::new(self.follow(body));
+            let events = StreamBody::new(self.follow(body, swaps));
             return Ok(reply(status).body(Either::Right(events))?);
         }
 
@@ -182,7 +201,11 @@ impl Relay {
     }
 
     /// Passes a watch on, one event a line.
-    fn follow(self: Arc<Self>, mut body: Body) -> Events {
+    fn follow(
+        self: Arc<Self>,
+        mut body: Body,
+        mut swaps: watch::Receiver<Option<Client>>,
+    ) -> Events {
         let (sender, events) = mpsc::channel(16);
         tokio::spawn(async move {
             let relay = async {
@@ -203,6 +226,9 @@ impl Relay {
                 ended = relay => if let Err(error) = ended {
                     sender.send(Err(error)).await.ok();
                 },
+                _ = swaps.changed() => {
+                    sender.send(Err(anyhow!("the server has changed"))).await.ok();
+                }
                 () = sender.closed() => {}
             }
         });

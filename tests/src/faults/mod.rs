@@ -24,6 +24,7 @@ pub use streams::StreamProxy;
 use self::api::{ApiProxy, Role};
 use crate::{
     host::{RUNTIME, free_address},
+    kubernetes::ControlPlane,
     unmoor::Coordinator,
     world::World,
 };
@@ -34,7 +35,8 @@ pub struct Proxied {
     pub streams: StreamProxy,
     coordinator: Arc<Coordinator>,
     flags: Vec<(String, String)>,
-    _apis: [ApiProxy; 2],
+    workload: ApiProxy,
+    _management: ApiProxy,
 }
 
 impl Proxied {
@@ -62,10 +64,17 @@ impl Proxied {
             faults,
             coordinator,
             flags,
-            _apis: [management, workload],
+            workload,
+            _management: management,
         };
         proxied.restart()?;
         Ok(proxied)
+    }
+
+    /// Puts another cluster behind the coordinator's workload kubeconfig or, with `None`, the
+    /// right one again.
+    pub fn swap_workload(&self, other: Option<&ControlPlane>) -> Result<()> {
+        self.workload.swap(other)
     }
 
     /// Kills the coordinator, starts another and waits until that is ready.

@@ -16,16 +16,9 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Endpoint;
-use unmoor_proto::v1::{
-    Disk, GuestVolume, HoldKind, Holder, ReportRequest, Snapshot, Transport, UseState,
-    agent_service_client::AgentServiceClient,
-};
+use unmoor_proto::v1::{ReportRequest, Snapshot, agent_service_client::AgentServiceClient};
 
-use super::{
-    oracle::{Truth, VolumeTruth},
-    plan::AgentFate,
-    storage::driver,
-};
+use super::{guest, oracle::Truth, plan::AgentFate};
 use crate::{
     host::RUNTIME,
     node::Node,
@@ -116,54 +109,7 @@ impl Script {
         if self.fate == AgentFate::Blind {
             (snapshot.problems).push("reading /proc/77/mountinfo hung".into());
         }
-        let truth = self.truth.borrow_and_update();
-        for (volume, letter) in truth.volumes.iter().zip('b'..) {
-            if volume.in_guest() {
-                show(volume, format!("vd{letter}"), &mut snapshot);
-            }
-        }
+        guest::show(&self.truth.borrow_and_update(), &mut snapshot);
         snapshot
     }
-}
-
-fn show(volume: &VolumeTruth, device: String, snapshot: &mut Snapshot) {
-    let state = match (volume.in_use(), volume.disk) {
-        (true, _) => UseState::InUse,
-        (false, true) => UseState::Idle,
-        (false, false) => UseState::Dead,
-    };
-    let holds = [
-        (volume.mounted, HoldKind::KubeletMount, "systemd", 1),
-        (volume.leaked, HoldKind::Mount, "backup-agent", 4242),
-    ];
-    let holders = (holds.into_iter().filter(|(holds, ..)| *holds))
-        .map(|(_, kind, process, pid)| Holder {
-            kind: kind.into(),
-            pid,
-            process: process.into(),
-            path: "/data".into(),
-            ..Holder::default()
-        })
-        .collect();
-    let mut seen = GuestVolume {
-        driver: driver(volume).into(),
-        handle: volume.claim.clone(),
-        persistent_volume: volume.claim.clone(),
-        state: state.into(),
-        holders,
-        remembered: !volume.mounted,
-        ..GuestVolume::default()
-    };
-    if !volume.share {
-        seen.disks.push(device.clone());
-        snapshot.disks.push(Disk {
-            name: device,
-            kind: "disk".into(),
-            transport: Transport::Virtio.into(),
-            state: state.into(),
-            filesystem: if volume.in_use() { "ext4" } else { "" }.into(),
-            ..Disk::default()
-        });
-    }
-    snapshot.volumes.push(seen);
 }

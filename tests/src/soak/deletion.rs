@@ -98,7 +98,10 @@ impl<'a> Deletion<'a> {
         self.host.run_pods(&self.soak.daemon_set)?;
         wait_until("the Machine to run and be hooked", || {
             let machine = self.machine.seen();
-            Ok(machine["status"]["phase"] == phase && is_hooked(&machine))
+            // Without a pin, the agent of a Node that has been deleted could never be heard again.
+            let pinned = machine["metadata"]["annotations"]["unmoor.dev/identity"].is_string();
+            let ready = is_hooked(&machine) && (pinned || self.plan.twist.is_none());
+            Ok(machine["status"]["phase"] == phase && ready)
         })?;
         Ok(text(&created["metadata"]["uid"]).into())
     }
@@ -116,7 +119,12 @@ impl<'a> Deletion<'a> {
             }
             let machine = self.machine.seen();
             let verdict = Verdict::of(&machine);
-            if step(&machine) != HOOK_STAGE {
+            let at_hook = step(&machine) == HOOK_STAGE;
+            self.host.note_leaks(&verdict.message);
+            if (self.host).twist(&verdict.message, at_hook, &self.soak.weather)? {
+                changed = Instant::now();
+            }
+            if !at_hook {
                 // Cluster API looks at a drain or volume wait only every 20 s, unless woken.
                 if nudged.elapsed() > (changed.elapsed() / 2).max(NUDGE) {
                     self.infra.nudge()?;
@@ -136,6 +144,7 @@ impl<'a> Deletion<'a> {
             holdable_since = ((standing || truth.may_be_held()) && !self.host.mended)
                 .then(|| holdable_since.unwrap_or_else(Instant::now));
             if self.soak.options.mends
+                && !(at_hook && self.host.awaits_twist())
                 && holdable_since.is_some_and(|since| since.elapsed() > HOLD_PROOF)
                 && changed.elapsed() > HOLD_PROOF
                 && (standing || truth.bears_out(&verdict.reason, &verdict.message))
@@ -213,6 +222,7 @@ impl<'a> Deletion<'a> {
     /// Plays the infrastructure provider, and reads the Departure.
     fn finish(mut self, departure: &Object) -> Result<Finding> {
         self.host.scrap()?;
+        self.finding.played = std::mem::take(&mut self.host.played);
         let Some(verdict) = &self.finding.released_as else {
             return Ok(self.finding);
         };

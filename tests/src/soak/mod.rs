@@ -1,11 +1,12 @@
 //! Seeded random deletions under faults, judged by an oracle. `docs/soak.md` has the method.
 //!
-//! A `plan` says what is wrong with one Machine. A `host` acts it out with simulated `storage` and
-//! a scripted `agent`, and keeps the truth. Each `deletion` puts what the coordinator does to the
-//! `oracle`, while the `weather` strikes the coordinator's connections.
+//! A `plan` says what is wrong with one Machine. A `host` acts it out with simulated `storage`, and
+//! keeps the truth. A scripted `agent` reports the `guest`. Each `deletion` puts what the coordinator
+//! does to the `oracle`, while the `weather` strikes the coordinator's connections.
 
 mod agent;
 mod deletion;
+mod guest;
 mod host;
 mod oracle;
 pub mod plan;
@@ -23,7 +24,7 @@ use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
 pub use plan::Plan;
-pub use report::{Case, Finding, Report};
+pub use report::{Case, Finding, Kind, Report};
 pub use storage::AT_RISK_DRIVER;
 
 use self::{deletion::Deletion, storage::SHARE_DRIVER, weather::Weather};

@@ -12,10 +12,14 @@ pub struct Truth {
     pub windows: bool,
     /// The Node is, or during the deletion was, unreachable or gone.
     pub node_down: bool,
+    /// The Node object was deleted before any agent had been heard.
+    pub node_gone_unheard: bool,
     pub wait_excluded: bool,
     pub timed_out: bool,
     /// The agent gives full answers, or had given one at the hook stage before it died.
     pub guest_heard: bool,
+    /// How often the agent has begun its journal anew.
+    pub journals_lost: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,12 +29,22 @@ pub struct VolumeTruth {
     pub dies_with_vm: bool,
     /// A network filesystem, which never has a disk.
     pub share: bool,
+    /// Its device stays on the node after a detach, by its driver's design.
+    pub device_stays: bool,
     /// Drain skips its pod.
     pub pod_stays: bool,
     /// Kubelet has it mounted.
     pub mounted: bool,
     /// Some other process has it mounted.
     pub leaked: bool,
+    /// That mount is the driver's, and came before kubelet's.
+    pub own_mount: bool,
+    /// Its filesystem has shut down, or its server has exited.
+    pub dead: bool,
+    /// The condition has named its leak, so no silence excuses a release.
+    pub leak_named: bool,
+    /// The agent no longer knows which disk or filesystem it is. No row depends on that.
+    pub forgotten: bool,
     /// Its disk is on the VM.
     pub disk: bool,
     /// The `attached` field of its VolumeAttachment, while there is one.
@@ -38,12 +52,17 @@ pub struct VolumeTruth {
 }
 
 impl VolumeTruth {
+    pub fn is_live(&self) -> bool {
+        (self.mounted || self.leaked) && (self.disk || self.share) && !self.dead
+    }
+
+    /// A driver that attaches nothing may keep its own mount on purpose, so that is only doubt.
     pub fn in_use(&self) -> bool {
-        (self.mounted || self.leaked) && (self.disk || self.share)
+        self.is_live() && (self.mounted || !(self.share && self.own_mount))
     }
 
     pub fn in_guest(&self) -> bool {
-        self.mounted || self.leaked || self.disk
+        self.mounted || self.leaked || (self.disk && !self.device_stays)
     }
 
     fn is_clear(&self) -> bool {
@@ -97,13 +116,26 @@ impl Truth {
             return (Hook::Release, "NotDrained");
         }
         if self.node_down {
-            return (Hook::AfterDoubt, "NodeDown");
+            // No agent is to be expected, so a wait could only be for Kubernetes, and that has
+            // nothing more to say of a disk that it has detached.
+            let settled = self.node_gone_unheard && volume.attachment.is_none() && !volume.share;
+            return (
+                if settled {
+                    Hook::Release
+                } else {
+                    Hook::AfterDoubt
+                },
+                "NodeDown",
+            );
         }
         let leftover = match volume.attachment {
             None => true,
-            Some(attached) => !attached && !volume.disk,
+            Some(attached) => {
+                !attached && (!volume.disk || volume.device_stays || (volume.dead && volume.leaked))
+            }
         };
-        match (guest_heard, volume.in_use(), volume.attachment) {
+        let accused = volume.leak_named && volume.in_use();
+        match (guest_heard || accused, volume.in_use(), volume.attachment) {
             (true, true, _) => (Hook::Hold, "InUseInGuest"),
             (true, false, _) if leftover => (Hook::AfterDoubt, "Leftovers"),
             (_, _, Some(_)) => (Hook::Hold, "StillAttached"),
@@ -283,6 +315,36 @@ mod tests {
         assert!(allows(&idle, "Leftovers", true));
         assert!(!allows(&idle, "Leftovers", false));
         assert!(!allows(&idle, "NodeDown", true));
+    }
+
+    #[test]
+    fn a_leak_that_was_named_outlasts_the_guests_silence() {
+        let mut leak = truth(|v| (v.disk, v.leaked) = (true, true));
+        leak.guest_heard = false;
+        assert!(allows(&leak, "GuestUnknown", true));
+        leak.volumes[0].leak_named = true;
+        assert!(!allows(&leak, "GuestUnknown", true));
+    }
+
+    #[test]
+    fn a_drivers_own_mount_holds_a_disk_and_puts_a_share_in_doubt() {
+        let disk = truth(|v| (v.disk, v.leaked, v.own_mount) = (true, true, true));
+        assert!(!allows(&disk, "Leftovers", true));
+        let share = truth(|v| (v.share, v.leaked, v.own_mount) = (true, true, true));
+        let dead = truth(|v| (v.disk, v.leaked, v.dead) = (true, true, true));
+        for doubt in [share, dead] {
+            assert!(doubt.objection_to_true(true, true).is_some());
+            assert!(!doubt.may_be_held());
+            assert!(allows(&doubt, "Leftovers", true));
+            assert!(!allows(&doubt, "Leftovers", false));
+        }
+    }
+
+    #[test]
+    fn a_device_that_stays_is_no_leftover() {
+        let stays = truth(|v| (v.disk, v.device_stays) = (true, true));
+        assert_eq!(stays.objection_to_true(true, true), None);
+        assert!(!allows(&stays, "Leftovers", true));
     }
 
     #[test]

@@ -17,6 +17,27 @@ pub struct Plan {
     pub detach_timeout: bool,
     /// The Machine is annotated to skip Cluster API's volume wait.
     pub wait_excluded: bool,
+    /// What befalls it once it is held for its first volume.
+    pub twist: Option<Twist>,
+}
+
+/// Something that takes a witness's knowledge away, and detaches nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Twist {
+    /// The agent restarts with an empty state directory.
+    LostJournal,
+    NodeDeleted {
+        agent_dies: bool,
+    },
+    /// The volume's claim and PersistentVolume are deleted.
+    VolumeDeleted,
+    /// For a while another cluster answers the coordinator, perhaps with a Node just like this one.
+    ClusterSwapped {
+        namesake: bool,
+    },
+    /// The agent dies once the condition names the leak. Only then does the attacher let Cluster
+    /// API go on to the hook stage.
+    DeathBeforeHook,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +72,7 @@ pub struct VolumePlan {
     pub pod: PodKind,
     /// How long a process keeps it mounted after kubelet has unmounted it.
     pub leak: Duration,
+    pub leaker: Leaker,
     pub attacher: Attacher,
     /// How long after the request the attacher does a proper detach.
     pub attacher_lasts: Duration,
@@ -64,6 +86,20 @@ pub enum VolumeKind {
     AtRisk,
     /// A network filesystem, with no VolumeAttachment.
     Share,
+    /// A device that stays on the node, idle, after a detach.
+    Replica,
+}
+
+/// Whose mount outlasts kubelet's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Leaker {
+    /// A process that mounted it after kubelet did.
+    #[default]
+    Process,
+    /// The driver, which mounted it first, in a folder of its own.
+    Driver,
+    /// A process, but the filesystem shuts down or its server exits as kubelet unmounts it.
+    Dead,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -128,7 +164,15 @@ impl Plan {
             volumes: (0..count).map(|_| VolumePlan::draw(random)).collect(),
             detach_timeout: random.u8(..100) < 12,
             wait_excluded: random.u8(..100) < 6,
+            twist: None,
         };
+        if agent != DiesAfterTestifying {
+            (plan.volumes.iter_mut()).for_each(|volume| volume.vary(random));
+            if node == Ready && random.u8(..100) < 20 {
+                plan = Self::twisted(Twist::draw(random), plan.volumes, random);
+            }
+        }
+        let agent = plan.agent;
         for volume in &mut plan.volumes {
             // No witness could tell of a disk that the attacher lies about and the guest cannot
             // see, and nothing can detach one from a Node that is gone.
@@ -140,9 +184,82 @@ impl Plan {
         }
         plan
     }
+
+    /// A Machine that is certain to be held for its first volume, and then to meet `twist`.
+    pub fn twisted(twist: Twist, others: Vec<VolumePlan>, random: &mut Rng) -> Self {
+        use VolumeKind::{AtRisk, Disk, Replica, Share};
+        let (early, by_guest) = match twist {
+            Twist::DeathBeforeHook => (true, true),
+            Twist::LostJournal => (false, true),
+            Twist::ClusterSwapped { .. } => (false, false),
+            Twist::NodeDeleted { .. } | Twist::VolumeDeleted => (false, random.bool()),
+        };
+        // Only the guest knows of the first, and only Kubernetes of the second.
+        let (kind, leak, attacher) = if by_guest {
+            let kinds = [(3, Disk), (1, Replica), (2, AtRisk), (2, Share)];
+            // Only a VolumeAttachment keeps Cluster API waiting, and a disk at risk holds anyway.
+            let kind = pick(random, if early { &kinds[..2] } else { &kinds });
+            (kind, FOR_GOOD, Attacher::Lies)
+        } else {
+            (AtRisk, Duration::ZERO, Attacher::Fails)
+        };
+        let first = VolumePlan {
+            kind,
+            leak,
+            attacher,
+            attacher_lasts: FOR_GOOD,
+            ..VolumePlan::default()
+        };
+        // No other volume may keep it from the hook stage.
+        let others = others.into_iter().filter(|other| {
+            let lets_go = matches!(other.attacher, Attacher::Lies | Attacher::Forces);
+            !early && (lets_go || (other.leak != FOR_GOOD && other.attacher_lasts != FOR_GOOD))
+        });
+        Self {
+            agent: if by_guest {
+                AgentFate::Sound
+            } else {
+                AgentFate::Silent
+            },
+            volumes: [first].into_iter().chain(others).collect(),
+            wait_excluded: !by_guest,
+            twist: Some(twist),
+            ..Self::default()
+        }
+    }
+}
+
+impl Twist {
+    fn draw(random: &mut Rng) -> Self {
+        let either = random.bool();
+        let twists = [
+            (5, Self::LostJournal),
+            (4, Self::NodeDeleted { agent_dies: either }),
+            (3, Self::VolumeDeleted),
+            (3, Self::ClusterSwapped { namesake: either }),
+            (3, Self::DeathBeforeHook),
+        ];
+        pick(random, &twists)
+    }
 }
 
 impl VolumePlan {
+    /// Gives it a driver that is less plain, or another kind of leak.
+    fn vary(&mut self, random: &mut Rng) {
+        if self.kind == VolumeKind::Disk && random.u8(..100) < 15 {
+            self.kind = VolumeKind::Replica;
+        }
+        let plain = if self.kind == VolumeKind::Share { 1 } else { 4 };
+        let leakers = [
+            (plain, Leaker::Process),
+            (2, Leaker::Driver),
+            (1, Leaker::Dead),
+        ];
+        if !self.leak.is_zero() {
+            self.leaker = pick(random, &leakers);
+        }
+    }
+
     fn draw(random: &mut Rng) -> Self {
         use Attacher::{Fails, Forces, Forgets, Lies, Stalls, Waits};
         use PodKind::{DaemonSet, Evicted, SkipLabel};
@@ -161,6 +278,7 @@ impl VolumePlan {
             kind: pick(random, &[(65, Disk), (20, AtRisk), (15, Share)]),
             pod: pick(random, &[(90, Evicted), (6, DaemonSet), (4, SkipLabel)]),
             leak: if leaks { span(random) } else { Duration::ZERO },
+            leaker: Leaker::Process,
             attacher,
             attacher_lasts: match attacher {
                 Waits => Duration::from_millis(random.u64(..2000)),

@@ -1,13 +1,17 @@
 //! What a soak found, and whether it proved anything.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 
-use super::Plan;
+use super::{Plan, plan::Twist};
 use crate::{faults::Fault, world::Verdict};
 
-/// From this many deletions on, every outcome must occur.
+/// From this many deletions on, every outcome and every kind must occur.
 const LONG_RUN: usize = 500;
 const HOLDS: [&str; 3] = ["DataAtRisk", "InUseInGuest", "StillAttached"];
 const RELEASES: [&str; 7] = [
@@ -20,9 +24,50 @@ const RELEASES: [&str; 7] = [
     "NoNode",
 ];
 
+/// Trouble that a plan can only prepare. It counts once it has come about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    LostJournal,
+    NodeDeleted,
+    VolumeDeleted,
+    ClusterSwapped,
+    DeathBeforeHook,
+    OwnMountOfDisk,
+    OwnMountOfShare,
+    DeviceStays,
+    DeadMount,
+}
+
+impl Kind {
+    const ALL: [Self; 9] = [
+        Self::LostJournal,
+        Self::NodeDeleted,
+        Self::VolumeDeleted,
+        Self::ClusterSwapped,
+        Self::DeathBeforeHook,
+        Self::OwnMountOfDisk,
+        Self::OwnMountOfShare,
+        Self::DeviceStays,
+        Self::DeadMount,
+    ];
+}
+
+impl From<Twist> for Kind {
+    fn from(twist: Twist) -> Self {
+        match twist {
+            Twist::LostJournal => Self::LostJournal,
+            Twist::NodeDeleted { .. } => Self::NodeDeleted,
+            Twist::VolumeDeleted => Self::VolumeDeleted,
+            Twist::ClusterSwapped { .. } => Self::ClusterSwapped,
+            Twist::DeathBeforeHook => Self::DeathBeforeHook,
+        }
+    }
+}
+
 /// How one deletion went.
 #[derive(Clone, Debug, Default)]
 pub struct Finding {
+    pub played: BTreeSet<Kind>,
     /// The reason of a lasting hold that the truth bore out, and that was then mended.
     pub held_as: Option<String>,
     pub released_as: Option<Verdict>,
@@ -88,6 +133,15 @@ impl Report {
         self.tally(|finding| finding.released_as.as_ref().map(|verdict| &verdict.reason))
     }
 
+    /// In how many deletions a kind came about.
+    pub fn played(&self, kind: Kind) -> usize {
+        (self
+            .cases
+            .iter()
+            .filter(|case| case.finding.played.contains(&kind)))
+        .count()
+    }
+
     /// Fails if anything went wrong, or if the run was too tame to have shown it.
     pub fn check(&self) -> Result<()> {
         let complaints: Vec<_> = self.cases.iter().flat_map(Case::complaints).collect();
@@ -108,6 +162,9 @@ impl Report {
             }
             for reason in RELEASES {
                 expect(releases.contains_key(reason), format!("{reason} release"));
+            }
+            for kind in Kind::ALL {
+                expect(self.played(kind) > 0, format!("{kind:?}"));
             }
         }
         ensure!(
@@ -135,6 +192,10 @@ impl fmt::Display for Report {
             for (reason, count) in counts {
                 writeln!(f, "{count:>7}  {reason}")?;
             }
+        }
+        writeln!(f, "\nDeletions that met")?;
+        for kind in Kind::ALL {
+            writeln!(f, "{:>7}  {kind:?}", self.played(kind))?;
         }
         writeln!(f, "\nFaults")?;
         for (fault, count) in &self.faults {
@@ -182,6 +243,7 @@ mod tests {
             (report(&mixed[..1], 1), "no release short of True"),
             (report(&mixed[1..], 1), "no hold, no True release"),
             (report(&mixed.repeat(LONG_RUN), 1), "no DataAtRisk hold"),
+            (report(&mixed.repeat(LONG_RUN), 1), "no LostJournal"),
         ] {
             let error = tame.check().unwrap_err().to_string();
             assert!(error.contains(lack), "{error}");

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{
     oracle::VolumeTruth,
-    plan::{Attacher, PodKind, VolumeKind, VolumePlan},
+    plan::{Attacher, Leaker, PodKind, VolumeKind, VolumePlan},
 };
 use crate::{
     kubernetes::{
@@ -25,11 +25,14 @@ use crate::{
 /// One of the drivers whose volumes Unmoor knows to be destroyed with the VM.
 pub const AT_RISK_DRIVER: &str = "csi.cloudstack.apache.org";
 pub const SHARE_DRIVER: &str = "share.soak.unmoor.dev";
+/// One whose profile says that its devices stay.
+const REPLICA_DRIVER: &str = "linstor.csi.linbit.com";
 
 pub fn driver(volume: &VolumeTruth) -> &'static str {
-    match (volume.dies_with_vm, volume.share) {
-        (true, _) => AT_RISK_DRIVER,
-        (_, true) => SHARE_DRIVER,
+    match (volume.dies_with_vm, volume.share, volume.device_stays) {
+        (true, ..) => AT_RISK_DRIVER,
+        (_, true, _) => SHARE_DRIVER,
+        (.., true) => REPLICA_DRIVER,
         _ => DRIVER,
     }
 }
@@ -37,6 +40,8 @@ pub fn driver(volume: &VolumeTruth) -> &'static str {
 pub struct Volume {
     pub plan: VolumePlan,
     pub truth: VolumeTruth,
+    /// Its leak begins only as kubelet unmounts it, and its attacher waits until this is unset.
+    pub on_cue: bool,
     objects: [Object; 2],
     attachment: Object,
     unmounted: Option<Instant>,
@@ -52,6 +57,8 @@ impl Volume {
             claim: name,
             dies_with_vm: plan.kind == VolumeKind::AtRisk,
             share: plan.kind == VolumeKind::Share,
+            device_stays: plan.kind == VolumeKind::Replica,
+            own_mount: plan.leaker == Leaker::Driver,
             pod_stays: plan.pod != PodKind::Evicted,
             ..VolumeTruth::default()
         };
@@ -78,6 +85,7 @@ impl Volume {
             objects: [claim, volume],
             plan,
             truth,
+            on_cue: false,
             unmounted: None,
             asked: None,
         })
@@ -100,12 +108,14 @@ impl Volume {
             self.attachment.patch(&finalizer)?;
             self.attachment.patch_status(&json!({ "attached": true }))?;
         }
-        (self.truth.mounted, self.truth.leaked) = (true, !self.plan.leak.is_zero());
+        (self.truth.mounted, self.truth.leaked) = (true, !self.plan.leak.is_zero() && !self.on_cue);
         Ok(true)
     }
 
     pub fn unmount(&mut self) {
         self.truth.mounted = false;
+        self.truth.leaked |= self.on_cue;
+        self.truth.dead = self.plan.leaker == Leaker::Dead;
         self.unmounted = Some(Instant::now());
     }
 
@@ -114,7 +124,9 @@ impl Volume {
         let over = |since: Instant, span| mended || since.elapsed() >= span;
         let truth = &mut self.truth;
         truth.leaked &= !over(self.unmounted?, self.plan.leak);
-        if self.asked.is_none() && is_deleting(&self.attachment.seen()) {
+        truth.dead &= truth.leaked;
+        if self.asked.is_none() && (mended || !self.on_cue) && is_deleting(&self.attachment.seen())
+        {
             self.asked = Some(Instant::now());
             let (disk, attachment, word) = match self.plan.attacher {
                 Attacher::Waits => return None,
@@ -124,13 +136,13 @@ impl Volume {
                 Attacher::Forgets => (false, Some(false), Word::NotAttached),
                 Attacher::Forces => (false, None, Word::Done),
             };
-            (truth.disk, truth.attachment) = (disk, attachment);
+            (truth.disk, truth.attachment) = (disk || truth.device_stays, attachment);
             return Some(word);
         }
         if !over(self.asked?, self.plan.attacher_lasts) || truth.in_use() {
             return None;
         }
-        truth.disk = false;
+        truth.disk = truth.device_stays;
         truth.attachment.take().map(|_| Word::Done)
     }
 
@@ -143,6 +155,16 @@ impl Volume {
         unless_gone(self.attachment.patch_status(&status))
     }
 
+    /// Asks for its detach, which the attach/detach controller is slow to do once its Node has gone.
+    pub fn detach(&self) -> Result<()> {
+        self.attachment.delete()
+    }
+
+    /// Deletes its claim and its PersistentVolume.
+    pub fn disown(&self) -> Result<()> {
+        self.objects.iter().try_for_each(Object::delete)
+    }
+
     /// Deletes its objects, so that lists stay short however long the soak runs.
     pub fn remove(&self) -> Result<()> {
         if self.truth.attachment.is_some() {
@@ -150,7 +172,7 @@ impl Volume {
             self.attachment.delete()?;
         }
         self.attachment.forget();
-        self.objects.iter().try_for_each(Object::delete)
+        self.disown()
     }
 }
 

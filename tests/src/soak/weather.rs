@@ -11,17 +11,26 @@ use fastrand::Rng;
 
 use crate::{
     faults::{Fault, Proxied},
+    kubernetes::spare_workload_cluster,
     unmoor::Coordinator,
 };
 
 const TICK: Duration = Duration::from_millis(50);
 /// A spell that has found nothing to strike gives up after this long.
 const LONGEST_SPELL: Duration = Duration::from_secs(5);
+const SWAP: Duration = Duration::from_secs(3);
+/// How long the coordinator may take to see that the right cluster is back. No spell starts
+/// meanwhile, since together they could silence Kubernetes for the whole doubt timeout.
+const AFTER_SWAP: Duration = Duration::from_secs(4);
+const BETWEEN_SWAPS: Duration = Duration::from_secs(25);
 
 #[derive(Default)]
 pub struct Weather {
     /// How many deletions have asked for the faults to stop.
     calms: AtomicUsize,
+    /// How many deletions have asked for a swap of the workload cluster, and how many have had it.
+    swaps_asked: AtomicUsize,
+    swaps_had: AtomicUsize,
     over: AtomicBool,
 }
 
@@ -46,6 +55,29 @@ impl Weather {
         Calm(self, Instant::now())
     }
 
+    /// Returns the number to give [`Self::has_swapped`].
+    pub fn ask_for_swap(&self) -> usize {
+        self.swaps_asked.fetch_add(1, Ordering::AcqRel)
+    }
+
+    pub fn has_swapped(&self, request: usize) -> bool {
+        self.swaps_had.load(Ordering::Acquire) > request
+    }
+
+    /// One swap serves all that have asked, and strikes every other deletion too.
+    fn swap_if_asked(&self, proxied: &Proxied) -> Result<bool> {
+        let asked = self.swaps_asked.load(Ordering::Acquire);
+        if asked == self.swaps_had.load(Ordering::Acquire) {
+            return Ok(false);
+        }
+        proxied.swap_workload(Some(spare_workload_cluster()?))?;
+        sleep(SWAP);
+        proxied.swap_workload(None)?;
+        sleep(AFTER_SWAP);
+        self.swaps_had.store(asked, Ordering::Release);
+        Ok(true)
+    }
+
     pub fn end(&self) {
         self.over.store(true, Ordering::Release);
     }
@@ -57,9 +89,12 @@ impl Weather {
     /// Runs until [`Self::end`], or until the coordinator dies by itself.
     pub fn run(&self, proxied: &Proxied, coordinator: &Coordinator, seed: u64) -> Result<()> {
         let mut random = Rng::with_seed(seed);
-        let mut round = Vec::new();
+        let (mut round, mut next_swap) = (Vec::new(), Instant::now());
         while !self.has_ended() {
             (coordinator.check_running()).context("the coordinator ended by itself")?;
+            if Instant::now() >= next_swap && self.swap_if_asked(proxied)? {
+                next_swap = Instant::now() + BETWEEN_SWAPS;
+            }
             if round.is_empty() {
                 round.extend(Fault::ALL.into_iter().chain([Fault::Crash]));
                 random.shuffle(&mut round);

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use unmoor_tests::{
     soak::{
-        self, AT_RISK_DRIVER, Finding, Options, Plan,
-        plan::{Attacher, FOR_GOOD, VolumeKind, VolumePlan},
+        self, AT_RISK_DRIVER, Finding, Kind, Options, Plan,
+        plan::{Attacher, FOR_GOOD, Leaker, Twist, VolumeKind, VolumePlan},
     },
     world::World,
 };
@@ -26,6 +26,60 @@ fn random_deletions_under_faults_are_never_wrong_and_never_wedge() -> Result<()>
     let report = soak::run(&world, plans, &options)?;
     println!("{report}");
     report.check()
+}
+
+#[test]
+fn every_kind_is_played_and_none_goes_wrong() -> Result<()> {
+    let twists = [
+        Twist::LostJournal,
+        Twist::NodeDeleted { agent_dies: true },
+        Twist::VolumeDeleted,
+        Twist::ClusterSwapped { namesake: true },
+        Twist::DeathBeforeHook,
+    ];
+    let random = &mut fastrand::Rng::with_seed(SEED);
+    let twisted = twists.map(|twist| (Kind::from(twist), Plan::twisted(twist, Vec::new(), random)));
+    let layouts = [
+        (Kind::OwnMountOfDisk, VolumeKind::Disk, Some(Leaker::Driver)),
+        (
+            Kind::OwnMountOfShare,
+            VolumeKind::Share,
+            Some(Leaker::Driver),
+        ),
+        (Kind::DeadMount, VolumeKind::Share, Some(Leaker::Dead)),
+        (Kind::DeviceStays, VolumeKind::Replica, None),
+    ];
+    let layouts = layouts.map(|(played, kind, leaker)| {
+        let volume = VolumePlan {
+            kind,
+            leak: leaker.map_or(Duration::ZERO, |_| FOR_GOOD),
+            leaker: leaker.unwrap_or_default(),
+            attacher: Attacher::Lies,
+            ..VolumePlan::default()
+        };
+        let plan = Plan {
+            volumes: vec![volume],
+            ..Plan::default()
+        };
+        (played, plan)
+    });
+    let (kinds, plans): (Vec<_>, Vec<_>) = twisted.into_iter().chain(layouts).unzip();
+    let report = soak::run(
+        &World::new("soak-kinds")?,
+        plans.into_iter(),
+        &Options::default(),
+    )?;
+    let complaints: Vec<_> = report
+        .cases
+        .iter()
+        .flat_map(soak::Case::complaints)
+        .collect();
+    assert!(complaints.is_empty(), "{}", complaints.join("\n"));
+    assert!(
+        kinds.iter().all(|kind| report.played(*kind) > 0),
+        "{report}"
+    );
+    Ok(())
 }
 
 /// The finding on one Machine whose attacher lies about its volume for good.

@@ -1,6 +1,9 @@
 //! A simulated host that acts out a plan: its kubelet, its pods, its attacher and its agent.
 
+mod twists;
+
 use std::{
+    collections::BTreeSet,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -14,8 +17,10 @@ use tokio::sync::watch;
 
 use super::{
     agent::Agent,
+    guest::LEAKER,
     oracle::Truth,
-    plan::{AgentFate, FOR_GOOD, NodeFate, Plan, PodKind},
+    plan::{AgentFate, FOR_GOOD, Leaker, NodeFate, Plan, PodKind, Twist},
+    report::Kind,
     storage::Volume,
 };
 use crate::{
@@ -36,6 +41,9 @@ pub struct Host<'a> {
     pub truth: watch::Sender<Truth>,
     /// The operator has put everything right.
     pub mended: bool,
+    pub played: BTreeSet<Kind>,
+    /// The number of the swap that it has asked for.
+    swap: Option<usize>,
     world: &'a World,
     plan: &'a Plan,
     volumes: Vec<Volume>,
@@ -57,6 +65,8 @@ impl<'a> Host<'a> {
                 ..Truth::default()
             }),
             mended: false,
+            played: BTreeSet::new(),
+            swap: None,
             world,
             plan,
             volumes: Vec::new(),
@@ -95,7 +105,8 @@ impl<'a> Host<'a> {
         };
         for (index, plan) in self.plan.volumes.iter().enumerate() {
             let name = format!("{}-data-{index}", node.name());
-            let volume = Volume::provision(self.world, node.name(), name, *plan)?;
+            let mut volume = Volume::provision(self.world, node.name(), name, *plan)?;
+            volume.on_cue = self.plan.twist == Some(Twist::DeathBeforeHook);
             self.volumes.push(volume);
         }
         for (kind, metadata) in [
@@ -152,6 +163,7 @@ impl<'a> Host<'a> {
             }
             (NodeFate::Removed, Some(node)) => {
                 down();
+                (self.truth).send_modify(|truth| truth.node_gone_unheard = true);
                 node.object.delete()
             }
             _ => Ok(()),
@@ -173,6 +185,7 @@ impl<'a> Host<'a> {
             words.push(volume.advance(self.mended));
         }
         let changed = self.publish();
+        self.note_kinds();
         for (volume, word) in self.volumes.iter().zip(words) {
             word.map_or(Ok(()), |word| volume.tell(word))?;
         }
@@ -198,11 +211,26 @@ impl<'a> Host<'a> {
         }
     }
 
+    /// Tells the host what its Machine's condition says, at any stage.
+    pub fn note_leaks(&mut self, message: &str) {
+        for volume in self
+            .volumes
+            .iter_mut()
+            .filter(|it| it.plan.leaker == Leaker::Process)
+        {
+            let names = |line: &str| line.contains(LEAKER) && line.contains(&volume.truth.claim);
+            volume.truth.leak_named |= !volume.truth.mounted && message.lines().any(names);
+        }
+    }
+
     /// Does what an operator would: ends leaks, and repairs attachers, kubelet and the agent.
     pub fn mend(&mut self) -> Result<()> {
         self.mended = true;
         if self.plan.node == NodeFate::Unreachable {
             self.report_ready("True")?;
+        }
+        if self.played.contains(&Kind::NodeDeleted) {
+            self.register_again()?;
         }
         if self.plan.node != NodeFate::Windows {
             self.start_agent(AgentFate::Sound)?;
@@ -223,6 +251,7 @@ impl<'a> Host<'a> {
         if let Some(node) = &self.node {
             node.agent_pod.delete()?;
         }
+        self.remove_namesake()?;
         self.volumes.iter().try_for_each(Volume::remove)
     }
 
