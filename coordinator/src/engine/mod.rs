@@ -240,7 +240,7 @@ impl Engine {
             Some(later())
         });
         // Neither must a record of where volumes went.
-        let unsaved = self.trail(key).await.err().map(|_| later());
+        let unsaved = Box::pin(self.trail(key)).await.err().map(|_| later());
         let expiry = expiry.into_iter().chain(unsaved).min();
         let Some(cached) = self.machines.get(key) else {
             self.clouds.forget(key);
