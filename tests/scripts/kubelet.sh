@@ -1,19 +1,20 @@
 #!/bin/sh
 # Kubelet's and a CSI driver's part, for the scripts of the suites `guest` and `vm`.
-# The volume NAME has the handle `vol-NAME` and belongs to the pod `uid-NAME`.
+# The volume NAME has the handle `vol-NAME` and belongs to the pod `uid-NAME`. DRIVER names its driver.
 
 KUBELET=/var/lib/kubelet
 export KUBELET
+DRIVER=csi.example.com
 
 csi() { echo "$KUBELET/plugins/kubernetes.io/csi"; }
-global() { echo "$(csi)/csi.example.com/digest-$1/globalmount"; }
+global() { echo "$(csi)/$DRIVER/digest-$1/globalmount"; }
 published() { echo "$KUBELET/pods/uid-$1/volumes/kubernetes.io~csi/$1/mount"; }
 mapped() { echo "$(csi)/volumeDevices/$1/dev/uid-$1"; }
 
 # describe NAME PATH: makes the directory PATH, with vol_data.json beside it.
 describe() {
     mkdir -p "$2"
-    echo "{\"driverName\":\"csi.example.com\",\"volumeHandle\":\"vol-$1\"}" >"${2%/*}/vol_data.json"
+    echo "{\"driverName\":\"$DRIVER\",\"volumeHandle\":\"vol-$1\"}" >"${2%/*}/vol_data.json"
 }
 
 # publish NAME MOUNT_ARGUMENTS...: mounts straight into the pod, as a driver that does not stage.

@@ -1,8 +1,11 @@
 //! The agent under a real kernel in QEMU, with disks that are really plugged and pulled.
 
+mod drbd;
 mod hotplug;
+mod multipath;
 mod network;
 mod stacks;
+mod unclaimed;
 
 use anyhow::Result;
 use unmoor_tests::vm::{Shell, Vm};
@@ -20,6 +23,16 @@ fn stage(vm: &Vm, name: &str, mount_arguments: &str) -> Result<()> {
     let noted = format!(r#"remembered '"persistent_volume":"{name}"'"#);
     vm.sh(&format!("stage {name} {mount_arguments}; {noted}"))
         .map(drop)
+}
+
+/// Formats a device for LUKS, and opens it as this map.
+fn open_luks(vm: &Vm, device: &str, map: &str) -> Result<()> {
+    vm.sh(&format!(
+        "echo secret >/tmp/key
+        cryptsetup luksFormat -q --type luks1 --pbkdf-force-iterations 1000 /dev/{device} /tmp/key
+        cryptsetup open --key-file /tmp/key /dev/{device} {map}"
+    ))
+    .map(drop)
 }
 
 /// Stages a device with a new ext4 filesystem.

@@ -2,32 +2,39 @@
 
 use anyhow::Result;
 use serde_json::json;
-use unmoor_tests::vm::{Bus, Shell};
+use unmoor_tests::vm::{Bus, Shell, Vm};
 
 use crate::{boot, stage, stage_ext4};
 
-#[test]
-fn network_disks_show_their_targets_and_a_lost_iscsi_target_is_dead() -> Result<()> {
-    let vm = boot("iscsi_tcp nvmet_tcp nvme_tcp nbd")?;
-    let iqn = "iqn.2026-01.com.example:data";
-    let target = vm.sh(&format!(
-        "exec 3>&1 >/dev/null; cd /tmp; truncate -s 16M iscsi nvme nbd; mkdir -p /etc/iscsi
+const IQN: &str = "iqn.2026-01.com.example:data";
+
+/// Serves a disk and logs in to it. Returns the target's PID once the disk has arrived.
+pub fn log_in_to_iscsi(vm: &Vm) -> Result<String> {
+    vm.sh(&format!(
+        "exec 3>&1 >/dev/null; cd /tmp; truncate -s 16M iscsi; mkdir -p /etc/iscsi
         tgtd -f --iscsi portal=127.0.0.1:3260 2>&1 & echo $! >&3
-        await tgtadm --op new --mode target --tid 1 -T {iqn}
+        await tgtadm --op new --mode target --tid 1 -T {IQN}
         tgtadm --op new --mode logicalunit --tid 1 --lun 1 -b /tmp/iscsi
         tgtadm --op bind --mode target --tid 1 -I ALL
         echo InitiatorName=iqn.2026-01.com.example:node >/etc/iscsi/initiatorname.iscsi
         echo node.session.timeo.replacement_timeout = 1 >/etc/iscsi/iscsid.conf
         iscsid -f 2>&1 &
         await iscsiadm -m discovery -t st -p 127.0.0.1; await iscsiadm -m node --login; arrival"
-    ))?;
+    ))
+}
+
+#[test]
+fn network_disks_show_their_targets_and_a_lost_iscsi_target_is_dead() -> Result<()> {
+    let vm = boot("iscsi_tcp nvmet_tcp nvme_tcp nbd")?;
+    let target = log_in_to_iscsi(&vm)?;
+    vm.sh("truncate -s 16M /tmp/nvme /tmp/nbd")?;
     stage_ext4(&vm, "iscsi", "sda")?;
     let seen = vm.inspect()?;
     let identity = &seen.disk("sda")["identity"];
     assert_eq!(seen.disk("sda")["transport"], "iscsi");
     assert_eq!(
         (&identity["target"], &identity["lun"]),
-        (&json!(iqn), &json!(1))
+        (&json!(IQN), &json!(1))
     );
     assert_eq!(identity["serial"], "beaf11");
     vm.sh(&format!("unstage iscsi; kill -9 {target}"))?;

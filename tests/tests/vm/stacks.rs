@@ -2,47 +2,63 @@
 
 use anyhow::Result;
 use serde_json::json;
-use unmoor_tests::vm::{Bus, Shell};
+use unmoor_tests::{
+    kubernetes::api::items,
+    vm::{Bus, Shell},
+};
 
-use crate::{boot, stage, stage_ext4};
+use crate::{boot, open_luks, stage, stage_ext4};
 
 #[test]
-fn luks_on_lvm_on_a_partition_is_in_use_until_each_layer_is_gone() -> Result<()> {
+fn luks_on_lvm_on_a_partition_is_idle_once_unmounted_unless_a_layer_is_suspended_or_open()
+-> Result<()> {
     let vm = boot("dm_crypt xts ecb")?;
     let disk = vm.plug(Bus::Scsi, "layers")?;
     vm.sh(
         "printf 'n\\np\\n1\\n\\n\\nw\\n' | fdisk /dev/sda; await test -b /dev/sda1
-        lvm vgcreate my-vg /dev/sda1; lvm lvcreate -y -Zn -L 64M -n lv my-vg; echo secret >/tmp/key
-        cryptsetup luksFormat -q --type luks1 --pbkdf-force-iterations 1000 /dev/dm-0 /tmp/key
-        cryptsetup open --key-file /tmp/key /dev/dm-0 plain",
+        lvm vgcreate my-vg /dev/sda1; lvm lvcreate -y -Zn -L 64M -n lv my-vg",
     )?;
+    open_luks(&vm, "dm-0", "plain")?;
     stage_ext4(&vm, "data", "mapper/plain")?;
-    vm.sh("unstage data")?;
+    let layers = [
+        ("sda", "disk"),
+        ("sda1", "partition"),
+        ("dm-0", "lvm"),
+        ("dm-1", "crypt"),
+    ];
+    for (step, state) in [("true", "in-use"), ("unstage data", "idle")] {
+        vm.sh(step)?;
+        let seen = vm.await_state("data", state)?;
+        let disks = items(&seen.volume("data")["disks"]);
+        assert_eq!(disks[0], "sda");
+        for (name, kind) in layers {
+            assert_eq!(
+                (&seen.disk(name)["kind"], &seen.disk(name)["state"]),
+                (&json!(kind), &json!(state))
+            );
+            assert!(disks.contains(&json!(name)));
+        }
+        assert_eq!(seen.0["unexplained_disks"], json!([]));
+    }
+
+    // A suspended map may keep writes that no counter shows.
+    for map in ["plain", "my--vg-lv"] {
+        vm.sh(&format!("dmsetup suspend {map}"))?;
+        assert_eq!(vm.inspect()?.state("data"), "in-use", "{map}");
+        vm.sh(&format!("dmsetup resume {map}"))?;
+        vm.await_state("data", "idle")?;
+    }
+    let reader = vm.sh("hold 'exec 3</dev/mapper/plain'")?;
     let seen = vm.inspect()?;
     assert_eq!(seen.state("data"), "in-use");
-    assert_eq!(seen.volume("data")["disks"][0], "sda");
-    for (name, kind, state) in [
-        ("sda", "disk", "in-use"),
-        ("sda1", "partition", "in-use"),
-        ("dm-0", "lvm", "in-use"),
-        ("dm-1", "crypt", "idle"),
-    ] {
-        assert_eq!(
-            (&seen.disk(name)["kind"], &seen.disk(name)["state"]),
-            (&json!(kind), &json!(state))
-        );
-        assert!(
-            seen.volume("data")["disks"]
-                .as_array()
-                .unwrap()
-                .contains(&json!(name))
-        );
-    }
-    vm.sh("cryptsetup close plain")?;
     assert_eq!(
-        vm.inspect()?.holder("data", "stacked-device")["device"],
-        "dm-0"
+        seen.holder("data", "open-device")["pid"].to_string(),
+        reader
     );
+
+    vm.sh(&format!("kill -9 {reader}; await cryptsetup close plain"))?;
+    let seen = vm.await_state("data", "idle")?;
+    assert_eq!(seen.holder("data", "stacked-device")["device"], "dm-0");
 
     vm.sh("lvm vgchange -an my-vg")?;
     vm.await_state("data", "idle")?;
@@ -81,7 +97,7 @@ fn pools_multipath_md_and_swap_are_told_apart() -> Result<()> {
     assert_eq!(seen.volume("multi")["disks"], json!(["sda", "sdb", "dm-0"]));
     assert_eq!(seen.disk("dm-0")["kind"], "multipath");
     vm.pull(&paths[0])?;
-    assert_eq!(vm.inspect()?.state("multi"), "in-use");
+    assert_eq!(vm.inspect()?.state("multi"), "idle");
     vm.pull(&paths[1])?;
     vm.sh("cat /dev/dm-0 >/dev/null 2>&1 &")?;
     assert_eq!(vm.await_state("multi", "dead")?.0["problems"], json!([]));
@@ -91,7 +107,7 @@ fn pools_multipath_md_and_swap_are_told_apart() -> Result<()> {
     vm.sh("mdadm --create /dev/md0 --run --assume-clean -l 1 -n 2 /dev/vdb /dev/vdc")?;
     stage_ext4(&vm, "mirror", "md0")?;
     vm.sh("unstage mirror")?;
-    let seen = vm.inspect()?;
+    let seen = vm.await_state("mirror", "idle")?;
     assert_eq!(seen.volume("mirror")["disks"], json!(["vdb", "vdc", "md0"]));
     assert_eq!(seen.holder("mirror", "stacked-device")["device"], "md0");
     vm.sh("mdadm --stop /dev/md0")?;
