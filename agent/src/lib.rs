@@ -22,6 +22,8 @@ mod patterns;
 mod rules;
 mod session;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod testing;
 mod tunnel;
 mod walk;

@@ -5,7 +5,7 @@ mod corpus;
 mod file;
 mod redact;
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use unmoor_proto::v1::{Holder, Snapshot};
@@ -50,8 +50,8 @@ pub struct Capture {
 struct Keeper(#[serde(with = "wire::Holder")] Holder);
 
 impl Capture {
-    /// Takes the facts as they were read, before the journal adds to them.
-    pub fn begin(facts: &Facts) -> Self {
+    /// Takes the facts and the journal as they are before the scan is judged.
+    pub fn begin(facts: &Facts, journal: &Journal) -> Self {
         Self {
             agent_version: env!("CARGO_PKG_VERSION").into(),
             boot_id: facts.boot_id.clone(),
@@ -64,6 +64,7 @@ impl Capture {
             mounts: facts.mounts.all.clone(),
             remote: facts.remote.values().copied().collect(),
             swaps: facts.swaps.clone(),
+            journal: journal.clone(),
             ..Self::default()
         }
     }
@@ -75,18 +76,15 @@ impl Capture {
         self.walk_problems.clone_from(&findings.problems);
     }
 
-    pub fn end(self, journal: &Journal, rules: &Rules) -> Self {
-        let names = journal.volumes.iter().map(|record| &record.name);
-        let mut capture = Self {
-            host_devices: rules.host_devices.to_string(),
-            mount_stays: names
-                .map(|name| (name.clone(), rules.mount_stays(name)))
-                .collect(),
-            journal: journal.clone(),
-            ..self
-        };
-        capture.spell_paths();
-        capture
+    /// `learnt` is the journal after the scan was judged.
+    pub fn end(mut self, learnt: &Journal, rules: &Rules) -> Self {
+        let records = self.journal.volumes.iter().chain(&learnt.volumes);
+        let names: BTreeSet<_> = records.map(|record| &record.name).collect();
+        let said = |name: &Name| (name.clone(), rules.mount_stays(name));
+        self.mount_stays = names.into_iter().map(said).collect();
+        self.host_devices = rules.host_devices.to_string();
+        self.spell_paths();
+        self
     }
 
     /// The rules that the node had.

@@ -37,7 +37,7 @@ impl Redactor {
             .mounts
             .iter()
             .map(|host| &*host.metadata.driver_name);
-        let remembered = capture.journal.volumes.iter().map(|r| &*r.name.driver);
+        let remembered = capture.mount_stays.iter().map(|(name, _)| &*name.driver);
         let words = COMMON_STEPS
             .into_iter()
             .chain(LAYOUT_WORDS)

@@ -106,7 +106,8 @@ fn obstacles(snapshot: &Snapshot, stays: impl Fn(&GuestVolume) -> bool) -> Vec<S
         let why = match volume.state() {
             UseState::Idle if stays(volume) || !is_whole_disk(snapshot, volume) => return None,
             UseState::Idle if !volume.holders.is_empty() => {
-                format!("is released but still attached{}", culprit(&volume.holders))
+                let (culprit, remedy) = (culprit(&volume.holders), remedy(snapshot, volume));
+                format!("is released but still attached{culprit}{remedy}")
             }
             UseState::InUse if volume.only_first_mount => format!(
                 "is still mounted from before kubelet's mount{} (if {} keeps that by design, give \
@@ -152,6 +153,17 @@ fn culprit(holders: &[Holder]) -> String {
     holders
         .first()
         .map_or_else(String::new, |holder| format!(": {}", words::holder(holder)))
+}
+
+/// What to do about the unused map at the top of an idle volume.
+fn remedy(snapshot: &Snapshot, volume: &GuestVolume) -> &'static str {
+    let mut disks = snapshot.disks.iter();
+    let top = disks.find(|disk| volume.disks.last() == Some(&disk.name));
+    match top.map(|disk| &*disk.kind) {
+        Some("multipath") => " (flush the map with multipath -f)",
+        Some("crypt") => " (close the map with cryptsetup close)",
+        _ => "",
+    }
 }
 
 /// With no cluster to ask, a whole disk is taken to be attached and a slice of one to be local.

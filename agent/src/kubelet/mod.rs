@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::kernel::{Reader, reader::failure};
 
 /// As much of a volume's name as is known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Name {
     pub driver: String,
     pub handle: String,

@@ -19,20 +19,30 @@ struct Fixture {
     scanner: Scanner,
 }
 
+fn settings(root: &TempDir, purpose: Purpose) -> Settings {
+    Settings {
+        roots: Roots {
+            sys: root.path().join("sys"),
+            proc: root.path().join("proc"),
+        },
+        state_dir: root.path().join("state"),
+        purpose,
+        rules: Rules::default(),
+        depth: Depth::Leaks,
+    }
+}
+
+fn unexplained(snapshot: &Snapshot) -> Vec<&str> {
+    snapshot
+        .unexplained_disks()
+        .map(|disk| &*disk.name)
+        .collect()
+}
+
 impl Fixture {
     fn new() -> Self {
         let root = TempDir::new().unwrap();
-        let settings = Settings {
-            roots: Roots {
-                sys: root.path().join("sys"),
-                proc: root.path().join("proc"),
-            },
-            state_dir: root.path().join("state"),
-            purpose: Purpose::KeepJournal,
-            rules: Rules::default(),
-            depth: Depth::Leaks,
-        };
-        let scanner = Scanner::new(settings, Progress::default());
+        let scanner = Scanner::new(settings(&root, Purpose::KeepJournal), Progress::default());
         let fixture = Self { root, scanner };
         for directory in ["sys/fs", "sys/class/block", "sys/class/bdi"] {
             fs::create_dir_all(fixture.path(directory)).unwrap();
@@ -217,4 +227,109 @@ fn a_node_is_whole_up_to_the_limit_and_unknown_past_it() {
             (4096, state)
         );
     }
+}
+
+#[test]
+fn a_node_that_is_a_container_leaves_out_the_outer_host_s_filesystems() {
+    let mut node = Fixture::new();
+    for (name, number) in [("vdb", "254:16"), ("vdc", "254:32")] {
+        node.block(&format!("virtio/block/{name}"), number, &[]);
+        node.write(&format!("sys/fs/ext4/{name}/errors_count"), "0");
+    }
+    node.process(7, "254:32 / /data rw - ext4 /dev/vdc");
+    assert_eq!(unexplained(&node.scan()), ["vdb", "vdc"]);
+    node.write("proc/1/root/run/systemd/container", "docker");
+    assert_eq!(unexplained(&node.scan()), ["vdc"]);
+    // A VM that was made from a container's image.
+    symlink("pid:[4026531836]", node.path("proc/1/ns/pid")).unwrap();
+    assert_eq!(unexplained(&node.scan()), ["vdb", "vdc"]);
+}
+
+#[test]
+fn a_login_or_an_open_map_that_kubelet_never_mounted_is_unexplained_and_a_pool_is_not() {
+    let mut node = Fixture::new();
+    for (name, number) in [("sda", "8:0"), ("sdb", "8:16")] {
+        node.block(
+            &format!("host2/session1/target2:0:0/2:0:0:1/block/{name}"),
+            number,
+            &[],
+        );
+    }
+    node.block("virtio/block/vdb", "254:16", &[]);
+    for (minor, uuid, slave) in [
+        (0, "CRYPT-LUKS2-a", "slaves/vdb"),
+        (1, "LVM-a", "slaves/sdb"),
+    ] {
+        let map = [("dm/uuid", uuid), (slave, "")];
+        node.block(
+            &format!("virtual/block/dm-{minor}"),
+            &format!("253:{minor}"),
+            &map,
+        );
+    }
+    assert_eq!(unexplained(&node.scan()), ["dm-0", "sda"]);
+}
+
+#[test]
+fn a_replica_that_stays_is_idle_while_it_takes_another_node_s_writes() {
+    let mut node = Fixture::new();
+    node.block("virtio/block/vdb", "254:16", &[]);
+    let volume = [
+        ("dm/uuid", "LVM-a"),
+        ("slaves/vdb", ""),
+        ("inflight", "0 8"),
+    ];
+    node.block("virtual/block/dm-0", "253:0", &volume);
+    node.block("virtual/block/drbd1000", "147:1000", &[("slaves/dm-0", "")]);
+    node.process(1, &format!("147:1000 / {POD} rw - ext4 /dev/drbd1000"));
+    node.scan();
+    node.process(1, "");
+    assert_eq!(node.scan().volumes[0].state(), UseState::Idle);
+    node.write("sys/devices/virtual/block/drbd1000/inflight", "0 1");
+    assert_eq!(node.scan().volumes[0].state(), UseState::InUse);
+}
+
+#[test]
+fn a_released_journal_opens_whole_and_its_local_volume_keeps_the_host_s_mount() {
+    let mut node = Fixture::new();
+    node.block("virtio/block/vdb", "254:16", &[("diskseq", "5")]);
+    node.block("virtio/block/vdc", "254:32", &[("diskseq", "6")]);
+    node.process(1, "254:32 / /mnt/disks/ssd rw - ext4 /dev/vdc");
+    node.write("state/journal-b.json", include_str!("../journal/v1.json"));
+    let snapshot = node.scan();
+    let volumes = snapshot
+        .volumes
+        .iter()
+        .map(|v| (&*v.handle, v.state(), &v.disks[..]));
+    assert_eq!(
+        Vec::from_iter(volumes),
+        [("vol-1", UseState::Idle, &["vdb".to_owned()][..])]
+    );
+    assert_eq!(snapshot.problems.len(), 0);
+}
+
+#[test]
+fn a_storm_of_mounts_leaves_only_a_few_sightings() {
+    let mut node = Fixture::new();
+    node.block("virtio/block/vdb", "254:16", &[]);
+    node.process(1, &format!("254:16 / {POD} rw - ext4 /dev/vdb"));
+    node.scan();
+    node.process(1, "");
+    for pid in 10..20 {
+        node.process(pid, "");
+        let mut table = String::new();
+        for n in 100..200 {
+            writeln!(
+                table,
+                "{pid}{n} 1 254:16 /{n} /data/{n} rw - ext4 /dev/vdb rw"
+            )
+            .unwrap();
+        }
+        node.write(&format!("proc/{pid}/mountinfo"), &table);
+    }
+    assert_eq!(node.scan().volumes[0].state(), UseState::InUse);
+    let mut scanner = Scanner::new(settings(&node.root, Purpose::Capture), Progress::default());
+    scanner.settle(true, Depth::Everything);
+    let capture = scanner.capture.unwrap().to_json().unwrap();
+    assert_eq!(capture.matches("HOLD_KIND_MOUNT").count(), 8);
 }

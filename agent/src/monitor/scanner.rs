@@ -99,7 +99,7 @@ impl Scanner {
             (store.load(), store)
         });
         let knows_boot = !facts.boot_id.is_empty();
-        let mut capture = (*purpose == Purpose::Capture).then(|| Capture::begin(&facts));
+        let mut capture = (*purpose == Purpose::Capture).then(|| Capture::begin(&facts, journal));
         let mut snapshot = assess::judge(facts, journal, rules, depth, |demand| {
             // The walk watches over its own reads.
             self.progress.rest();

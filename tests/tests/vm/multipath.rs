@@ -60,7 +60,7 @@ fn an_unused_map_is_idle_and_multipathd_holds_nothing() -> Result<()> {
     assert_eq!(seen.holder("data", "stacked-device")["device"], "dm-0");
     let (status, left) = vm.attempt("unmoor-agent wait --timeout 0s")?;
     assert_eq!(status, 1, "{left}");
-    assert_mentions(&left, &[MAP]);
+    assert_mentions(&left, &[MAP, "flush"]);
 
     for device in ["/dev/sdb", &format!("/dev/mapper/{MAP}")] {
         let reader = vm.sh(&format!("hold 'exec 3<{device}'"))?;
