@@ -22,7 +22,12 @@ pub fn mangle(path: &[u8]) -> Vec<u8> {
 
 /// A snapshot's judgement, without the names that redaction replaces.
 pub fn outline(snapshot: &Snapshot) -> Vec<String> {
-    let kinds = |holders: &[Holder]| Vec::from_iter(holders.iter().map(|h| (h.kind(), h.pid)));
+    let kinds = |holders: &[Holder]| {
+        holders
+            .iter()
+            .map(|h| (h.kind(), h.pid))
+            .collect::<Vec<_>>()
+    };
     let disks = snapshot.disks.iter().map(|d| {
         let owner = (d.host_owned, d.unclaimed);
         format!(

@@ -302,7 +302,7 @@ fn a_released_journal_opens_whole_and_its_local_volume_keeps_the_host_s_mount() 
         .iter()
         .map(|v| (&*v.handle, v.state(), &v.disks[..]));
     assert_eq!(
-        Vec::from_iter(volumes),
+        volumes.collect::<Vec<_>>(),
         [("vol-1", UseState::Idle, &["vdb".to_owned()][..])]
     );
     assert_eq!(snapshot.problems.len(), 0);

@@ -146,8 +146,11 @@ fn another_pod_s_inline_volume_on_the_same_export_holds_nothing() -> Result<()> 
     let seen = node.inspect()?;
     let holders = seen.volume("data")["holders"].as_array().unwrap();
     assert_eq!(
-        Vec::from_iter(holders.iter().map(|h| h["pid"].to_string())),
-        [leak.clone()]
+        holders
+            .iter()
+            .map(|h| h["pid"].to_string())
+            .collect::<Vec<_>>(),
+        [leak.as_str()]
     );
     node.sh(&format!("kill -9 {leak}"))?;
     node.await_state("data", "gone").map(drop)

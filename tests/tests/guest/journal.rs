@@ -122,7 +122,7 @@ fn a_journal_in_which_loop_devices_back_themselves_is_reported_as_corrupt() -> R
         let backings = circle.iter().zip(circle.iter().cycle().skip(1));
         let loops = backings
             .map(|(a, b)| json!({"device": instance(a), "backing": {"device": instance(b)}}));
-        let journal = json!({"version": 1, "volumes": [], "loops": Vec::from_iter(loops)});
+        let journal = json!({"version": 1, "volumes": [], "loops": loops.collect::<Vec<_>>()});
         node.sh(&format!(
             "mkdir -p $UNMOOR_STATE_DIR
             echo '{journal}' >$UNMOOR_STATE_DIR/journal-$(cat /proc/sys/kernel/random/boot_id).json"

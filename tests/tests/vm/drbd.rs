@@ -15,7 +15,7 @@ fn replicate(vm: &Vm) -> Result<()> {
     vm.plug(Bus::Virtio, "peer")?;
     // The map has an offset, or LVM would find the same label on the disk beneath it.
     vm.sh(&format!(
-        r#"dmsetup create drive --table '0 1046528 linear /dev/vda 2048'
+        r"dmsetup create drive --table '0 1046528 linear /dev/vda 2048'
         lvm vgcreate pool /dev/mapper/drive
         lvm lvcreate -y -Zn -L 128M --poolmetadataspare n -T pool/thin
         lvm lvcreate -y -V 32M -T pool/thin -n vol-data_00000
@@ -26,7 +26,7 @@ fn replicate(vm: &Vm) -> Result<()> {
         }}
         replica 1000 {LV} 7000 7001; replica 1001 /dev/vdb 7001 7000
         await grep -q '1000: cs:Connected' /proc/drbd; await grep -q '1001: cs:Connected' /proc/drbd
-        drbdsetup new-current-uuid 1000 --clear-bitmap; await drbdsetup primary 1000"#
+        drbdsetup new-current-uuid 1000 --clear-bitmap; await drbdsetup primary 1000"
     ))
     .map(drop)
 }
