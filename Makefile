@@ -7,6 +7,7 @@ CARGO := --workspace --locked
 # With the examples, dependencies get the same features as in the tests, and so are built once.
 BUILD := cargo build $(CARGO) --bins --examples
 TARGET := $(or $(CARGO_TARGET_DIR),target)
+GRPC_BASELINE := tests/released/baseline/grpc.yaml
 
 # Most tests spend their time waiting, so four run at once. An emulated machine needs a core, and
 # the nodes of suite guest would take each other's loop devices for their own.
@@ -31,7 +32,7 @@ ifdef MCM_CRDS
 export UNMOOR_RIG_MCM_CRDS := $(abspath $(MCM_CRDS))
 endif
 
-.PHONY: images push manifests help bench demo soak test check lint unit package suites tools
+.PHONY: images push manifests help bench demo soak test check lint unit released freeze package suites tools
 .NOTPARALLEL:
 
 help:
@@ -40,7 +41,9 @@ help:
 	@echo 'make test SUITE=name  one end-to-end suite: $(SUITES)'
 	@echo 'make soak [SEED=n]    COUNT=1000 random deletions under faults (needs root)'
 	@echo 'make bench            speed and cost beside the alternatives [PART=name] [SCALE=0.1] (needs root)'
-	@echo 'make check            lints and unit tests'
+	@echo 'make check            lints, unit tests and make released'
+	@echo 'make released         check that what was released still works'
+	@echo 'make freeze           record this commit as released'
 	@echo 'make images           OCI archives in $(TARGET)/images [PROFILE=release] [ARCHS="amd64 arm64"]'
 	@echo 'make push REGISTRY=r  copy those to your registry'
 	@echo 'make manifests        regenerate the CRD, the plain manifests and the table of drivers'
@@ -74,7 +77,7 @@ bench: tools
 
 test: $(if $(SUITE),,check package) suites
 
-check: lint unit
+check: lint unit released
 
 lint:
 	cargo fmt --all --check
@@ -87,6 +90,14 @@ lint:
 unit:
 	cargo test $(CARGO) --lib --bins
 	cargo test $(CARGO) --doc
+
+released:
+	"$$(tests/tools buf)" breaking proto --against $(GRPC_BASELINE)
+	cargo test $(CARGO) --test=released --no-fail-fast -- --test-threads=8
+
+freeze: export UNMOOR_FREEZE := 1
+freeze: released
+	"$$(tests/tools buf)" build proto --exclude-source-info --output $(GRPC_BASELINE)
 
 package:
 	cargo package $(CARGO) --no-verify --allow-dirty --quiet

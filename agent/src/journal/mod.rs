@@ -5,6 +5,8 @@ mod ground;
 mod learn;
 mod loops;
 mod lower;
+#[cfg(test)]
+mod released;
 mod store;
 
 use std::{collections::BTreeSet, path::Path};

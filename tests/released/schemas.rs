@@ -1,0 +1,123 @@
+//! The CRD and the charts' values. Both are JSON schemas.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use unmoor_tests::{binaries, host::process::command, kubernetes::api::text};
+
+use crate::{baseline::Facts, here, list};
+
+/// Keywords that are facts of their own, or that refuse nothing.
+const NOT_LIMITS: [&str; 12] = [
+    "$schema",
+    "additionalProperties",
+    "default",
+    "definitions",
+    "description",
+    "enum",
+    "format",
+    "items",
+    "nullable",
+    "properties",
+    "title",
+    "type",
+];
+
+/// As the coordinator prints it.
+pub fn crd() -> Result<Value> {
+    let output = command(binaries::coordinator()?).arg("crd").output()?;
+    ensure!(output.status.success(), "crd: {output:?}");
+    Ok(serde_saphyr::from_str(str::from_utf8(&output.stdout)?)?)
+}
+
+fn describe(root: &Value, schema: &Value, path: &str, facts: &mut Facts) -> Result<()> {
+    if let Some(pointer) = text(&schema["$ref"]).strip_prefix('#') {
+        let target = root.pointer(pointer).context("a dangling $ref")?;
+        return describe(root, target, path, facts);
+    }
+    let keywords = schema.as_object().context("a schema is an object")?;
+    for keyword in ["type", "format", "nullable", "default"] {
+        // An object's default changes with each field that is added.
+        if let Some(value) = keywords.get(keyword).filter(|it| !it.is_object()) {
+            facts.add(path, format!("{keyword} {value}"));
+        }
+    }
+    for value in list(&schema["enum"]) {
+        facts.add(path, format!("accepts {value}"));
+    }
+    // They are one fact, so that a new limit breaks it.
+    let mut limits: Vec<String> = (keywords.iter())
+        .filter(|(keyword, _)| !NOT_LIMITS.contains(&keyword.as_str()))
+        .map(|(keyword, value)| format!("{keyword} {value}"))
+        .chain(keywords.contains_key("enum").then(|| "enum".into()))
+        .collect();
+    limits.sort();
+    facts.add(path, format!("limits [{}]", limits.join(", ")));
+    if schema["type"] == "object" && schema["additionalProperties"] != false {
+        facts.add(path, "accepts other keys");
+    }
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        describe(root, field, &format!("{path}.{name}"), facts)?;
+    }
+    for (keyword, step) in [("items", "[]"), ("additionalProperties", ".*")] {
+        if schema[keyword].is_object() {
+            describe(root, &schema[keyword], &format!("{path}{step}"), facts)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_crd_keeps_its_names_and_fields() -> Result<()> {
+    let (crd, mut facts) = (crd()?, Facts::default());
+    let (name, spec) = (text(&crd["metadata"]["name"]), &crd["spec"]);
+    facts.add(name, format!("kind {}", spec["names"]["kind"]));
+    facts.add(name, format!("singular {}", spec["names"]["singular"]));
+    facts.add(name, format!("scope {}", spec["scope"]));
+    for version in list(&spec["versions"]) {
+        let name = text(&version["name"]);
+        facts.add(name, format!("served {}", version["served"]));
+        let status = &version["subresources"]["status"];
+        facts.add(name, format!("status subresource {}", status.is_object()));
+        for column in list(&version["additionalPrinterColumns"]) {
+            let subject = format!("{name} column {}", text(&column["name"]));
+            facts.add(&subject, format!("type {}", column["type"]));
+            facts.add(&subject, format!("shows {}", column["jsonPath"]));
+        }
+        let schema = &version["schema"]["openAPIV3Schema"];
+        describe(schema, schema, name, &mut facts)?;
+    }
+    facts.check("crd")
+}
+
+fn describe_defaults(value: &Value, path: &str, facts: &mut Facts) {
+    match value {
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                describe_defaults(field, &format!("{path}.{name}"), facts);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                facts.add(path, format!("default has {item}"));
+            }
+        }
+        _ => facts.add(path, format!("default {value}")),
+    }
+}
+
+#[test]
+fn the_charts_keep_their_values() -> Result<()> {
+    let mut facts = Facts::default();
+    for folder in ["unmoor", "unmoor/charts/unmoor-agent"] {
+        let read = |file| fs::read_to_string(here("../../deploy/helm").join(folder).join(file));
+        let chart: Value = serde_saphyr::from_str(&read("Chart.yaml")?)?;
+        let name = text(&chart["name"]);
+        let schema = serde_json::from_str(&read("values.schema.json")?)?;
+        describe(&schema, &schema, name, &mut facts)?;
+        let defaults = serde_saphyr::from_str(&read("values.yaml")?)?;
+        describe_defaults(&defaults, name, &mut facts);
+    }
+    facts.check("charts")
+}
