@@ -82,6 +82,9 @@ check: lint unit released
 lint:
 	cargo fmt --all --check
 	cargo clippy $(CARGO) --all-targets -- --deny warnings
+	RUSTDOCFLAGS='--deny warnings' cargo doc $(CARGO) --no-deps --document-private-items --lib --examples
+	"$$(tests/tools cargo-deny)" $(CARGO) check --config tests/deny.toml licenses sources bans
+	"$$(tests/tools actionlint)" -shellcheck "$$(tests/tools shellcheck)" .github/workflows/*.yaml
 	"$$(tests/tools buf)" lint proto
 	"$$(tests/tools shellcheck)" --external-sources --check-sourced $(SCRIPTS)
 	! gofmt -l $(FIXTURES) | grep .

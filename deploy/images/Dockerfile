@@ -1,7 +1,7 @@
 # The same files as `make images` packs. From the top of the repository:
 #   docker build -f deploy/images/Dockerfile --target agent -t REGISTRY/unmoor-agent:VERSION .
 #   docker build -f deploy/images/Dockerfile --target coordinator -t REGISTRY/unmoor-coordinator:VERSION .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.95.0-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --workspace --locked --release --bin unmoor-agent --bin unmoor-coordinator --bin kubectl-unmoor \

@@ -17,7 +17,7 @@ const MAX_HANDLE_BYTES: usize = 2048;
 /// Look-ups in a workload cluster's PersistentVolumes and CSIDrivers.
 pub trait Catalog {
     fn named(&self, name: &str) -> Option<Arc<PersistentVolume>>;
-    /// The volumes that have `key` among their [`PersistentVolume::keys`].
+    /// The volumes that have `key` among their `keys`.
     fn indexed(&self, key: &str) -> Vec<Arc<PersistentVolume>>;
     /// The CSIDriver's `attachRequired`, or `None` if there is no such object.
     fn attach_required(&self, driver: &str) -> Option<bool>;
