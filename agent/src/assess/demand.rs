@@ -1,5 +1,7 @@
 //! What the facts leave open, and only a walk of `/proc` can tell.
 
+use std::collections::HashSet;
+
 use super::{Depth, Node};
 use crate::{
     journal::{Record, Tree},
@@ -20,6 +22,7 @@ impl<'a> Node<'a> {
                 self.want_volume(&mut demand, record);
             }
         }
+        self.want_shared(&mut demand);
         for device in self.strays() {
             self.want(&mut demand, device, true);
             // What no process of the node holds is the outer host's.
@@ -56,6 +59,20 @@ impl<'a> Node<'a> {
             }
             demand.decisive |= is_let_go;
             demand.leak |= is_let_go;
+        }
+    }
+
+    /// Where volumes share a network filesystem, only a mount that was seen while they were mounted
+    /// can later tell whose file a process has open.
+    fn want_shared(&self, demand: &mut Demand) {
+        let mut seen = HashSet::new();
+        for tree in self.journal.volumes.iter().flat_map(|record| &record.trees) {
+            let number = tree.number;
+            if !seen.insert(number) && number.is_anonymous() && !self.facts.mounts.is_hosts(number)
+            {
+                demand.numbers.insert(number);
+                demand.decisive = true;
+            }
         }
     }
 

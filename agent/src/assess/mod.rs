@@ -76,9 +76,9 @@ fn snapshot(node: &Node<'_>, demand: &Demand, findings: &Findings) -> (Snapshot,
         let volume = assessor.assess(record, &shares);
         traces.push(Trace {
             is_left: volume.is_some(),
-            mount_ids: shares
+            mounts: shares
                 .into_iter()
-                .map(|s| (s.tree.number, s.mount_ids))
+                .map(|s| (s.tree.number, s.mounts))
                 .collect(),
         });
         volumes.extend(volume);

@@ -2,7 +2,7 @@
 //! inline volumes and with the host.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     path::Path,
 };
 
@@ -13,7 +13,7 @@ use super::{
     holds::{Holds, host_holder, is_raw},
 };
 use crate::{
-    journal::{Record, Tree},
+    journal::{MountsFound, Record, Tree},
     kernel::{HostMount, Mount, Number},
     kubelet::{Role, Site},
     walk::Sighting,
@@ -29,7 +29,7 @@ pub struct Share<'a> {
     pub first: Vec<Holder>,
     pub holders: Vec<Holder>,
     /// The mounts that those holders are, or go through.
-    pub mount_ids: BTreeSet<u64>,
+    pub mounts: MountsFound,
     /// The host or the driver keeps the filesystem for itself.
     pub is_kept: bool,
 }
@@ -37,7 +37,7 @@ pub struct Share<'a> {
 impl Share<'_> {
     fn add(&mut self, holder: Holder, mount_id: Option<u64>) {
         self.holders.push(holder);
-        self.mount_ids.extend(mount_id);
+        self.mounts.known.extend(mount_id);
     }
 }
 
@@ -51,7 +51,7 @@ pub fn shares<'a>(node: &Node<'a>, holds: &Holds<'_>) -> Vec<Share<'a>> {
                 tree,
                 first: Vec::new(),
                 holders: Vec::new(),
-                mount_ids: BTreeSet::new(),
+                mounts: MountsFound::default(),
                 is_kept: false,
             });
         }
@@ -267,9 +267,10 @@ impl<'a, 'b> Filesystem<'a, 'b> {
         if is_raw(holder) {
             return;
         }
-        let owners = if sighting.detached {
-            self.owners_of_detached(*via)
-        } else if let Some(id) = via {
+        if sighting.detached {
+            return self.add_detached(holder, *via);
+        }
+        let owners = if let Some(id) = via {
             for &index in self.by_first_mount.get(id).into_iter().flatten() {
                 self.shares[index].first.push(holder.clone());
             }
@@ -286,20 +287,31 @@ impl<'a, 'b> Filesystem<'a, 'b> {
 
     /// A mount that is in no table is that of the volume that is remembered to have had it. If none
     /// that has left is, it may be any of those, unless the host uses the filesystem too.
-    fn owners_of_detached(&self, via: Option<u64>) -> Vec<usize> {
+    fn add_detached(&mut self, holder: &Holder, via: Option<u64>) {
         let had_it =
             |&index: &usize| via.is_some_and(|id| self.shares[index].tree.mount_ids.contains(&id));
-        let mut owners: Vec<_> = (0..self.shares.len()).filter(had_it).collect();
-        let is_settled = owners
+        let known: Vec<_> = (0..self.shares.len()).filter(had_it).collect();
+        let is_settled = known
             .iter()
             .any(|&index| self.shares[index].record.is_let_go());
-        if !is_settled && !self.is_kept {
-            owners.extend(self.let_go());
+        let suspects = match self.shares.len() {
+            _ if is_settled || self.is_kept => Vec::new(),
+            1 if known.is_empty() => vec![0],
+            _ => self.let_go(),
+        };
+        let mut holder = holder.clone();
+        if known.len() + suspects.len() > 1 {
+            holder.detail = "it may be a file of another volume on the same filesystem".into();
         }
-        if owners.is_empty() && self.shares.len() == 1 && !self.is_kept {
-            owners.push(0);
+        for index in known {
+            self.shares[index].add(holder.clone(), via);
         }
-        owners
+        for &index in &suspects {
+            let share = &mut self.shares[index];
+            share.add(holder.clone(), None);
+            let guess = via.map(|id| (id, suspects.len()));
+            share.mounts.guessed.extend(guess);
+        }
     }
 
     /// What shows in no table or process: overlays, loop devices, swap files and the kernel itself.

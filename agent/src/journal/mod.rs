@@ -80,6 +80,9 @@ pub struct Tree {
     /// Its latest mounts. After a lazy unmount, only the mount's ID ties an open file to a volume.
     #[serde(default)]
     pub mount_ids: Vec<u64>,
+    /// The guesses of the last scan.
+    #[serde(skip)]
+    pub guessed: BTreeSet<(u64, usize)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -100,7 +103,15 @@ pub struct Gap {
 pub struct Trace {
     pub is_left: bool,
     /// Its mounts of each filesystem that is not a disk of its own.
-    pub mount_ids: Vec<(Number, BTreeSet<u64>)>,
+    pub mounts: Vec<(Number, MountsFound)>,
+}
+
+/// The IDs of one volume's mounts of one filesystem.
+#[derive(Default)]
+pub struct MountsFound {
+    pub known: BTreeSet<u64>,
+    /// Detached mounts that nobody saw before, each with how many volumes it could be of.
+    pub guessed: BTreeSet<(u64, usize)>,
 }
 
 impl Stack {
@@ -127,6 +138,7 @@ impl Tree {
             path: mount.subtree(),
             first: None,
             mount_ids: Vec::new(),
+            guessed: BTreeSet::new(),
         }
     }
 
@@ -190,16 +202,17 @@ impl Journal {
         for (record, trace) in self.volumes.iter_mut().zip(traces) {
             let is_final = is_whole && record.is_let_go();
             for tree in &mut record.trees {
-                let found = trace
-                    .mount_ids
-                    .iter()
-                    .filter(|(number, _)| *number == tree.number);
-                let found: Vec<_> = found
-                    .flat_map(|(_, ids)| ids)
-                    .take(Tree::MAX_MOUNT_IDS)
-                    .collect();
-                tree.mount_ids.retain(|id| !is_final || found.contains(&id));
-                for &id in found {
+                let own = trace.mounts.iter().filter(|(n, _)| *n == tree.number);
+                let own = own.map(|(_, found)| found);
+                let guessed = own.clone().flat_map(|found| &found.guessed).copied();
+                let earlier = std::mem::replace(&mut tree.guessed, guessed.collect());
+                // The walk comes after the facts, so it may see the mount of a volume that they
+                // still show as mounted. Only a guess that the next facts repeat is worth keeping.
+                let repeated = tree.guessed.intersection(&earlier).map(|(id, _)| id);
+                let found = own.flat_map(|found| &found.known).chain(repeated);
+                let found: Vec<_> = found.copied().take(Tree::MAX_MOUNT_IDS).collect();
+                tree.mount_ids.retain(|id| !is_final || found.contains(id));
+                for id in found {
                     tree.remember_mount(id);
                 }
             }

@@ -65,6 +65,39 @@ struct Node {
 }
 
 impl Node {
+    fn new() -> Self {
+        let profile = "drivers: [{name: stays.example, mountStays: true}]";
+        let mut node = Self {
+            kernel: Kernel::default(),
+            volumes: Vec::new(),
+            seen: Vec::new(),
+            journal: Journal::default(),
+            rules: Rules {
+                profiles: Profiles::parse("test", profile).unwrap(),
+                ..Rules::default()
+            },
+        };
+        let (name, number, filesystem) = ("vda".into(), ROOT, "ext4".into());
+        node.kernel.devices.push(Device {
+            name,
+            number,
+            generation: 1,
+            ..Device::default()
+        });
+        let mount = Mount {
+            number,
+            root: "/".into(),
+            point: "/".into(),
+            filesystem,
+            ..Mount::default()
+        };
+        node.kernel.mount(Mounted {
+            mount,
+            ..Mounted::default()
+        });
+        node
+    }
+
     fn scan(&mut self, depth: Depth) -> Snapshot {
         let find = |demand: &_| self.kernel.walk(demand);
         assess::judge(
@@ -90,36 +123,7 @@ fn play(
     (plans, turns): (Vec<(Plan, bool)>, Vec<Turn>),
     check: impl Fn(&mut Node, &Snapshot),
 ) -> Node {
-    let profile = "drivers: [{name: stays.example, mountStays: true}]";
-    let mut node = Node {
-        kernel: Kernel::default(),
-        volumes: Vec::new(),
-        seen: Vec::new(),
-        journal: Journal::default(),
-        rules: Rules {
-            profiles: Profiles::parse("test", profile).unwrap(),
-            ..Rules::default()
-        },
-    };
-    let (name, number, filesystem) = ("vda".into(), ROOT, "ext4".into());
-    node.kernel.devices.push(Device {
-        name,
-        number,
-        generation: 1,
-        ..Device::default()
-    });
-    let mount = Mount {
-        number,
-        root: "/".into(),
-        point: "/".into(),
-        filesystem,
-        ..Mount::default()
-    };
-    node.kernel.mount(Mounted {
-        mount,
-        ..Mounted::default()
-    });
-
+    let mut node = Node::new();
     let mut scripts = Vec::new();
     for (index, (plan, outlasts)) in plans.into_iter().enumerate() {
         use Step::*;
@@ -155,6 +159,47 @@ fn play(
         }
     }
     node
+}
+
+/// Two volumes of one export, of which a container keeps a file of the first open.
+fn shipping_logs() -> Node {
+    let mut node = Node::new();
+    for (index, leaks) in [true, false].into_iter().enumerate() {
+        node.volumes.push(Volume::new(index, Plan::export(leaks)));
+        for step in [Step::Attach, Step::Publish] {
+            node.volumes[index].take(step, &mut node.kernel);
+        }
+    }
+    node.scan(Depth::Leaks);
+    node.volumes[0].take(Step::Leak, &mut node.kernel);
+    node
+}
+
+/// The volumes in use after kubelet has unmounted the second, and then the first during a scan.
+fn held_after_a_race(mut node: Node) -> Vec<String> {
+    node.volumes[1].take(Step::Unpublish, &mut node.kernel);
+    let facts = node.kernel.facts();
+    node.volumes[0].take(Step::Unpublish, &mut node.kernel);
+    let walk = |demand: &_| node.kernel.walk(demand);
+    assess::judge(facts, &mut node.journal, &node.rules, Depth::Leaks, walk);
+    for _ in 0..3 {
+        node.scan(Depth::Leaks);
+    }
+    let volumes = node.scan(Depth::Leaks).volumes.into_iter();
+    let held = volumes.filter(|volume| volume.state() == UseState::InUse);
+    held.map(|volume| volume.handle).collect()
+}
+
+#[test]
+fn a_file_on_a_shared_export_holds_only_its_own_volume_once_an_idle_scan_has_seen_its_mount() {
+    let mut node = shipping_logs();
+    node.scan(Depth::Leaks);
+    assert_eq!(held_after_a_race(node), ["vol-0"]);
+}
+
+#[test]
+fn an_unmount_during_a_scan_does_not_pass_a_file_to_the_other_volume() {
+    assert_eq!(held_after_a_race(shipping_logs()), ["vol-0", "vol-1"]);
 }
 
 proptest! {

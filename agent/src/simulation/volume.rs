@@ -71,6 +71,19 @@ pub struct Plan {
     pub stays: bool,
 }
 
+impl Plan {
+    /// A folder of the export, as the NFS driver mounts it.
+    pub fn export(leaks: bool) -> Self {
+        Self {
+            storage: Storage::Export,
+            layers: Vec::new(),
+            layout: Layout::Pod,
+            leak: leaks.then_some(Leak::ContainerFile),
+            stays: false,
+        }
+    }
+}
+
 pub fn plan() -> impl Strategy<Value = Plan> {
     use {Kind::*, Layout::*, Leak::*, Storage::*};
     let storage = select(vec![
@@ -198,6 +211,10 @@ impl Volume {
             Step::Unpublish => {
                 kernel.mounts.retain(|m| m.mount.id != self.published[1]);
                 unmount(kernel, self.published[0]);
+                // Removing the mount point detaches its copies in other namespaces.
+                if self.plan.leak == Some(Leak::ContainerFile) {
+                    self.leaked.into_iter().for_each(|id| unmount(kernel, id));
+                }
             }
             Step::UnmountFirst => {
                 if let Some(id) = self.first.filter(|_| !self.plan.stays) {
@@ -286,7 +303,6 @@ impl Volume {
             Leak::Container => contained("/logs"),
             Leak::ContainerSubfolder => subfolder(contained("/logs")),
             Leak::ContainerFile => Mounted {
-                is_detached: true,
                 file: Some(shipper.clone()),
                 ..contained("/")
             },
