@@ -15,10 +15,7 @@ use super::{
 use crate::{
     first_few,
     verdict::{Finding, Testimony, Volume},
-    workload::{
-        View,
-        objects::{LOCAL_PLUGIN, Pod},
-    },
+    workload::{View, objects::Pod},
 };
 
 #[derive(Default)]
@@ -127,16 +124,16 @@ impl<'a> Traces<'a> {
             && (self.recognised.iter()).all(|disk| self.state_of(disk) != UseState::InUse)
     }
 
-    /// `users` are the pods that claim it, and `overall` is what the guest could say about the
-    /// machine as a whole.
+    /// `users` are the pods that claim it, `must_leave` says that an idle disk is not yet clear, and
+    /// `overall` is what the guest could say about the machine as a whole.
     pub fn testimony(
         &self,
         volume: &Volume,
         (view, users): (&View, &[&Pod]),
-        device_stays: bool,
+        must_leave: bool,
         overall: &Testimony,
     ) -> Testimony {
-        let mut said = self.finding(volume, (view, users), device_stays, overall);
+        let mut said = self.finding(volume, (view, users), must_leave, overall);
         let sharers: Vec<String> = (self.mounted.iter().flat_map(|it| &it.shares_disk_with))
             .map(|name| printable(name, 100))
             .collect();
@@ -151,7 +148,7 @@ impl<'a> Traces<'a> {
         &self,
         volume: &Volume,
         (view, users): (&View, &[&Pod]),
-        device_stays: bool,
+        must_leave: bool,
         overall: &Testimony,
     ) -> Testimony {
         let states: Vec<(UseState, &str)> = (self.mounted.iter())
@@ -189,7 +186,7 @@ impl<'a> Traces<'a> {
             return Testimony::unknown(cause).then("look for its mounts on the node, and end them");
         }
         let dead = detail_of(UseState::Dead).map(|cause| self.dead(&cause));
-        if detail_of(UseState::Idle).is_some() && !device_stays && self.must_leave(volume) {
+        if detail_of(UseState::Idle).is_some() && must_leave {
             let finding = Finding::Idle;
             return dead.map_or_else(|| self.idle(), |dead| Testimony { finding, ..dead });
         }
@@ -287,12 +284,6 @@ impl<'a> Traces<'a> {
     pub fn leftover_map(&self) -> Option<String> {
         let map = top_map(&self.disks().collect::<Vec<_>>())?;
         Some(format!("{} is left: {}", describe(map), removal(map)?))
-    }
-
-    /// Node-local volumes and network filesystems need only be released.
-    fn must_leave(&self, volume: &Volume) -> bool {
-        volume.id.driver != LOCAL_PLUGIN
-            && (self.disks()).any(|disk| volume.attaches || disk.transport().is_network())
     }
 
     fn state_of(&self, disk: &Disk) -> UseState {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     cloud::witness,
     verdict::{Finding, StayingPod, Testimony, Volume, Witnesses},
-    workload::objects::Pod,
+    workload::objects::{LOCAL_PLUGIN, Pod},
 };
 
 /// All that was read about one volume.
@@ -94,7 +94,8 @@ impl Case<'_> {
             volume.leaked = false;
         }
         let users = &self.claims.pods[..];
-        let mut now = traces.testimony(volume, (self.sources.view, users), device_stays, overall);
+        let must_leave = !device_stays && self.must_leave(volume);
+        let mut now = traces.testimony(volume, (self.sources.view, users), must_leave, overall);
         let has_left = now.finding == Finding::Clear || (now == *overall && self.has_left(volume));
         let only_doubt = traces.only_first_mount() && !volume.attaches && self.sources.is_whole();
         if has_left || only_doubt {
@@ -125,6 +126,14 @@ impl Case<'_> {
         let_stand(&mut now, &before, binds, overall);
         volume.leaked &= now.finding == Finding::InUse || now.standing;
         volume.said.guest = now;
+    }
+
+    /// Node-local volumes and network filesystems need only be released. While Kubernetes cannot say
+    /// whether a driver attaches, its idle disk is not taken to be clear.
+    fn must_leave(&self, volume: &Volume) -> bool {
+        let attaches = volume.attaches || self.sources.catalog.attaches(&volume.id.driver);
+        volume.id.driver != LOCAL_PLUGIN
+            && (self.traces.disks()).any(|disk| attaches || disk.transport().is_network())
     }
 
     /// For a volume that the snapshot does not accuse: whether that is an answer, though some other

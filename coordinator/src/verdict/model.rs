@@ -4,11 +4,14 @@
 //! read can fail, any cache can hold any value, and any rescan can be lost, all without limit. The
 //! attacher may lie. Nothing attaches once the hook stage is reached.
 
+mod upsets;
+mod world;
+
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use serde_json::json;
 use stateright::{Checker, Model, Property};
-use unmoor_proto::v1::UseState;
+use unmoor_proto::v1::{HoldKind, Holder, UseState};
 
 use super::{Clocks, Evidence, Policy, Reason, Testimony, Volume, Witnesses, verdict};
 use crate::{
@@ -143,7 +146,10 @@ impl Deletion {
             Read::Failed => scene.snapshot = Err(Testimony::unknown("silent")),
             Read::Live(Disk::Absent) | Read::Stale(Disk::Absent) => {}
             Read::Live(Disk::Idle) | Read::Stale(Disk::Idle) => _ = scene.mount(UseState::Idle),
-            Read::Live(_) | Read::Stale(_) => _ = scene.mount(UseState::InUse),
+            Read::Live(_) | Read::Stale(_) => scene.mount(UseState::InUse).holders.push(Holder {
+                kind: HoldKind::KubeletMount.into(),
+                ..Holder::default()
+            }),
         }
         if before.has_cloud {
             scene.cloud = cloud_reading(side.listed);
@@ -205,7 +211,8 @@ impl Deletion {
     }
 }
 
-/// Leaves out what is only ever shown, so that states which differ in nothing else are one.
+/// Leaves out what is only ever shown or only matters after an [upset](upsets), so that states which
+/// differ in nothing else are one.
 fn essentials(volume: &Volume) -> Volume {
     let objection = |said: &Testimony| match said.finding {
         finding if finding.objects() => Testimony::new(finding, ""),
@@ -218,7 +225,11 @@ fn essentials(volume: &Volume) -> Volume {
             cloud: objection(&volume.said.cloud),
         },
         devices: Vec::new(),
-        attachments: Vec::new(),
+        in_guest: None,
+        footprint: None,
+        cut_off: false,
+        unattended: false,
+        assumed: false,
         ..volume.clone()
     }
 }
