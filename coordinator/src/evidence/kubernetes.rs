@@ -95,7 +95,7 @@ impl Claims<'_> {
         self.attachments
             .iter()
             .copied()
-            .max_by_key(|it| it.attached)
+            .max_by_key(|it| (it.attached, it.has_attacher_finalizer))
     }
 
     /// Notes on the volume which Node, if any, is all that lists it. Returns whether that Node has
@@ -147,7 +147,7 @@ impl Claims<'_> {
             .then("if this lasts, read the logs of kubelet and kube-controller-manager");
         };
         let name = &attachment.name;
-        let (state, step) = match (&attachment.detach_error, attachment.deleting) {
+        let (mut state, step) = match (&attachment.detach_error, attachment.deleting) {
             (Some(error), _) => (
                 format!("failed to detach: \"{}\"", printable(error, 300)),
                 format!("fix what {driver} reports"),
@@ -167,12 +167,22 @@ impl Claims<'_> {
                 "is attached".to_owned(),
                 "Kubernetes detaches it once no pod uses it and kubelet has unmounted it".into(),
             ),
+            (None, false) if attachment.has_attacher_finalizer => (
+                "has attached: false, but its attach was begun and may have succeeded".to_owned(),
+                "if no pod here needs it, delete that VolumeAttachment, and the attacher detaches \
+                 the disk"
+                    .into(),
+            ),
             (None, false) => (
                 "exists with attached: false".to_owned(),
                 "make sure that the disk is detached, then delete that VolumeAttachment".into(),
             ),
         };
-        let finding = if attachment.attached || self.attached || self.in_use {
+        if let Some(error) = (attachment.attach_error.as_ref()).filter(|_| !attachment.attached) {
+            state = format!("{state} (attachError: \"{}\")", printable(error, 200));
+        }
+        let possibly_attached = attachment.attached || attachment.has_attacher_finalizer;
+        let finding = if possibly_attached || self.attached || self.in_use {
             Finding::Attached
         } else {
             Finding::Unconfirmed

@@ -19,7 +19,7 @@ use crate::{
     },
     workload::{
         Tenant,
-        objects::{Node, Pod},
+        objects::{Attachment, Node, Pod},
     },
 };
 

@@ -19,7 +19,8 @@ pub enum Finding {
     Dead,
     // Kubernetes or the cloud lists it.
     Attached,
-    // Kubernetes has nothing but a VolumeAttachment with `attached: false`.
+    // Kubernetes has nothing but a VolumeAttachment with `attached: false`, which the attacher has
+    // finished with or never took up.
     Unconfirmed,
     Clear,
     #[default]

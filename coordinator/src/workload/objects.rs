@@ -107,6 +107,8 @@ pub struct Attachment {
     pub created: Time,
     pub source: VolumeId,
     pub attached: bool,
+    /// The attacher adds its finalizer before it tries to attach, and removes it after a detach.
+    pub has_attacher_finalizer: bool,
     pub deleting: bool,
     pub attach_error: Option<String>,
     pub detach_error: Option<String>,
@@ -136,6 +138,8 @@ impl Attachment {
                 handle: inline.map(|(_, handle)| handle).unwrap_or_default(),
             },
             attached: data.flag("/status/attached") == Some(true),
+            has_attacher_finalizer: (object.finalizers().iter())
+                .any(|it| it.starts_with("external-attacher/")),
             deleting: object.metadata.deletion_timestamp.is_some(),
             attach_error: error("/status/attachError"),
             detach_error: error("/status/detachError"),

@@ -97,6 +97,13 @@ impl Paper {
         self.create_attachment(&self.attachment, &self.node, status)
     }
 
+    /// Gives it a VolumeAttachment that the attacher has finished with, and another controller keeps.
+    pub fn leave_attachment(&self) -> Result<()> {
+        self.attach_with(&json!({ "attached": false }))?;
+        let kept = json!({ "metadata": { "finalizers": ["example.com/audit"] } });
+        self.attachment.patch(&kept).map(drop)
+    }
+
     /// Gives it one more VolumeAttachment, on any node.
     pub fn attach_to(&self, node: &str, attached: bool) -> Result<Object> {
         let name = format!("csi-{}", random_hex(8));

@@ -89,10 +89,10 @@ fn a_disk_whose_attach_was_reported_as_failed_is_not_taken_for_detached() -> Res
     let verdict = machine.wait_for_verdict("the error to be quoted", |verdict| {
         verdict.message.contains("the array is busy")
     })?;
-    assert_eq!(verdict.status, "False");
+    assert_eq!(verdict.summary(), "False/StillAttached");
     assert_eq!(volume.attachment.seen()["status"]["attached"], false);
     assert!(volume.device().is_some());
-    assert_mentions(&verdict.message, &[&volume.claim]);
+    assert_mentions(&verdict.message, &[&volume.claim, "the reply was lost"]);
     machine.stays_hooked()?;
 
     volume.finish_detach()?;

@@ -76,7 +76,7 @@ fn dead_maps_and_dead_mounts_are_leftovers() -> Result<()> {
 fn an_orphan_volume_attachment_that_is_not_attached_is_a_leftover() -> Result<()> {
     let scene = Scene::new(hasty()?, "orphan")?;
     let volume = scene.volume()?;
-    volume.attach_with(&json!({ "attached": false }))?;
+    volume.leave_attachment()?;
     scene.shows(&[])?;
     scene.delete_and_expect_doubt("False/Leftovers", &[&volume.attachment.name])
 }
@@ -85,7 +85,7 @@ fn an_orphan_volume_attachment_that_is_not_attached_is_a_leftover() -> Result<()
 fn an_unattached_volume_attachment_holds_while_its_disk_is_in_the_guest() -> Result<()> {
     let scene = Scene::new(hasty()?, "half-attached")?;
     let volume = scene.volume()?;
-    volume.attach_with(&json!({ "attached": false }))?;
+    volume.leave_attachment()?;
     scene.shows(&[volume.idle()])?;
     scene.delete()?;
     scene.outlasts_timeouts("False/StillAttached", &[&volume.claim])?;

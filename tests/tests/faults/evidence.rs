@@ -1,7 +1,7 @@
 //! True needs a fresh snapshot, and silence erases nothing.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 use unmoor_tests::{kubernetes::kinds::DEPARTURE, world::World};
 
 use crate::support::{
@@ -27,7 +27,7 @@ fn a_clean_snapshot_that_answers_no_request_releases_nothing() -> Result<()> {
 fn a_snapshot_requested_before_the_cloud_side_cleared_releases_nothing() -> Result<()> {
     let scene = Scene::new(patient()?, "stale")?;
     let volume = scene.volume()?;
-    volume.attach_with(&json!({ "attached": false }))?;
+    volume.leave_attachment()?;
     let (line, clean) = (Line::dial(&scene)?, scene.snapshot(&[]));
     line.send(&clean, 0);
     scene.delete()?;

@@ -114,3 +114,40 @@ fn handles_that_would_be_shown_alike_are_two_volumes() {
         judge(&mut scene).is(StillAttached, Hold, &["2 volumes", "volumesInUse"]);
     }
 }
+
+#[test]
+fn an_attach_that_was_begun_may_have_succeeded_whatever_its_status_says() {
+    for (finalizer, reason, effect) in [
+        ("external-attacher/example-com", StillAttached, Hold),
+        ("example.com/audit", Leftovers, Doubt),
+    ] {
+        let mut scene = scene();
+        let attachment = json!({
+            "metadata": { "finalizers": [finalizer] },
+            "spec": { "attacher": "example.com", "source": { "persistentVolumeName": "pv" } },
+            "status": { "attached": false, "attachError": { "message": "the reply was lost" } },
+        });
+        scene.view.attachments = vec![Attachment::from_object(&object("va", attachment))];
+        judge(&mut scene).is(reason, effect, &["PVC db/data", "the reply was lost"]);
+    }
+}
+
+#[test]
+fn a_disk_that_its_driver_sets_offline_after_the_unmount_has_left_cleanly() {
+    let mut scene = Scene::new(csi("csi.proxmox.sinextra.dev", "r/z/s/d"));
+    scene.attach(&json!({}));
+    scene.mount(UseState::InUse).holders = vec![holder(HoldKind::KubeletMount, 0, "app")];
+    scene.guest().disks[0].filesystem = "ext4".into();
+    judge(&mut scene).is(InUseInGuest, Hold, &[]);
+
+    let seen = scene.mount(UseState::Dead);
+    (seen.remembered, seen.filesystem) = (true, "ext4".into());
+    seen.detail = "the SCSI device is offline".into();
+    scene.guest().disks[0].size_bytes = 1 << 30;
+    (judge(&mut scene).is(StillAttached, Hold, &[])).omits("check its filesystem");
+
+    scene.view.attachments.clear();
+    scene.snapshot = Ok(unmoor_proto::v1::Snapshot::default());
+    judge(&mut scene).is_true();
+    assert!(!only(&mut scene).cut_off);
+}
