@@ -77,6 +77,11 @@ impl<'a> Traces<'a> {
         (self.disks()).any(|disk| disk.kind == "disk" && is_there(disk))
     }
 
+    /// Whether it was mounted from disks that have all left the guest since.
+    pub fn has_lost_its_disks(&self) -> bool {
+        self.is_dead() && self.disks().any(|disk| disk.kind == "disk") && !self.has_disk()
+    }
+
     /// Whether all of its storage is dead. A disk that has lost some of its paths is not.
     pub fn is_dead(&self) -> bool {
         if self.mounted.is_empty() {

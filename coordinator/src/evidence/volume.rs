@@ -156,7 +156,9 @@ impl Case<'_> {
         // A guest that cannot match a disk also says clear.
         let found_gone = said.cloud.finding == Finding::Clear
             || (said.guest.finding == Finding::Clear && volume.in_guest.is_some());
-        if orphaned && found_gone {
+        // A dead mount can outlast its disk.
+        let disk_gone = self.sources.is_whole() && self.traces.has_lost_its_disks();
+        if orphaned && (found_gone || disk_gone) {
             volume.listed_by = None;
         } else if orphaned {
             binds = volume.dies_with_vm;

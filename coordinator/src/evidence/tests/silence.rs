@@ -117,6 +117,20 @@ fn deleting_the_node_or_the_persistent_volume_detaches_nothing() {
 }
 
 #[test]
+fn a_dead_mount_ends_a_deleted_nodes_listing_only_once_its_disk_has_gone() {
+    for (size_bytes, reason, effect) in [(1 << 30, DataAtRisk, Hold), (0, NodeDown, Doubt)] {
+        let mut scene = vmdk();
+        list_on_node(&mut scene);
+        scene.mount(UseState::InUse);
+        judge(&mut scene);
+        scene.view.tenant = Tenant::Gone;
+        scene.mount(UseState::Dead);
+        scene.guest().disks[0].size_bytes = size_bytes;
+        judge(&mut scene).is(reason, effect, &["PVC db/data"]);
+    }
+}
+
+#[test]
 fn a_deleted_nodes_word_on_any_other_volume_is_doubt_until_its_disk_is_seen_to_go() {
     let mut scene = scene();
     list_on_node(&mut scene);

@@ -33,6 +33,8 @@ struct Told {
     /// Kubernetes listed it, and no detach has been reported since.
     listed: bool,
     listed_at_hook: bool,
+    /// The last pass that read the Node found it in the Node's status.
+    by_node: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -143,15 +145,16 @@ impl Upsets {
 }
 
 impl State {
-    /// The Node that was all that listed it has gone, and the guest never knew it.
+    /// The Node that was all that listed it went before any pass saw a detach, and the guest never
+    /// knew it.
     fn is_untraceable(&self) -> bool {
         let World {
-            listing,
+            node_deleted,
             kind,
             journal_lost,
             ..
         } = self.world;
-        (self.told.listed && listing == Listing::None && !self.told.by_guest)
+        (self.told.by_node && node_deleted && !self.told.by_guest)
             || (kind == Kind::Smb && journal_lost)
     }
 
@@ -241,6 +244,9 @@ impl Model for Upsets {
                 if !pass.swapped && world.listing != Listing::None {
                     told.listed = true;
                     told.listed_at_hook |= world.at_hook;
+                }
+                if !pass.swapped && !world.node_deleted {
+                    told.by_node = world.listing == Listing::NodeStatus;
                 }
                 next.record = self.outcome(state, pass).record;
                 next.binding = world.at_hook;
