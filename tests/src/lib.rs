@@ -15,6 +15,8 @@ pub mod faults;
 pub mod gardener;
 pub mod host;
 pub mod kubernetes;
+#[cfg(test)]
+mod layers;
 pub mod loops;
 pub mod node;
 pub mod scene;

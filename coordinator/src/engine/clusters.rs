@@ -2,16 +2,10 @@
 
 use std::sync::Arc;
 
+use unmoor_core::model::{Cluster, Event, Key, Mode, names::MODE_LABEL, text::sha256_hex};
+
 use super::Engine;
-use crate::{
-    k8s::{
-        Key,
-        events::{self, Event},
-    },
-    machines::{Cluster, Mode},
-    names::MODE_LABEL,
-    sha256_hex,
-};
+use crate::k8s::events;
 
 impl Engine {
     /// Opens or closes the ways to a Cluster's witnesses, as its label now demands.
@@ -49,15 +43,10 @@ impl Engine {
 
     pub(super) async fn warn_cluster(&self, cluster: &Cluster, reason: &str, note: &str) {
         tracing::warn!(cluster = %cluster.key, "{note}");
-        let event = Event {
-            warning: true,
-            // Each different mistake gets its own Event.
-            action: &format!("Check-{}", &sha256_hex(note)[..8]),
-            reason,
-            note,
-        };
-        let about = (&self.dialect.clusters(), &cluster.key, cluster.uid.as_str());
-        if let Err(error) = events::post(&self.background, about, &event).await {
+        // Each different mistake gets its own Event.
+        let event = Event::warning(&format!("Check-{}", &sha256_hex(note)[..8]), reason, note);
+        let (kind, key) = (self.adapter.clusters(), &cluster.key);
+        if let Err(error) = events::post(&self.background, &kind, key, &cluster.uid, &event).await {
             tracing::warn!(%error, "cannot post an Event");
         }
     }

@@ -3,14 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
+use unmoor_core::model::{Finding, Key, Machine, Testimony, Wake};
 
-use super::{Engine, Wake};
+use super::Engine;
 use crate::{
     Lock,
-    cloud::{self, Link},
-    k8s::Key,
-    machines::Machine,
-    verdict::{Finding, Testimony},
+    witnesses::cloud::{self, Link},
 };
 
 const REREAD: Duration = Duration::from_secs(30);
@@ -29,7 +27,7 @@ impl Engine {
                 .filter_map(|m| cloud::scheme(&m.provider_id)))
             .min_by_key(|scheme| (!link.knows(scheme), *scheme));
             let before = link.health.locked().clone();
-            let health = match link.line(&cluster, scheme.unwrap_or("")).await {
+            let health = match link.client(&cluster, scheme.unwrap_or("")).await {
                 None => Testimony::new(Finding::NotAsked, ""),
                 Some(Err(unknown)) => Testimony::unknown(unknown.cause),
                 Some(Ok(open)) => {

@@ -12,9 +12,10 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 use tracing::Instrument;
+use unmoor_core::model::{Key, Machine};
 
 use super::Engine;
-use crate::{Lock, k8s::Key, pace::Pace};
+use crate::{Lock, rate_limit::RateLimit};
 
 const MIN_RETRY: Duration = Duration::from_millis(10);
 const MAX_RETRY: Duration = Duration::from_secs(5);
@@ -23,8 +24,8 @@ const MAX_RETRY: Duration = Duration::from_secs(5);
 const PASSES_PER_SECOND: u32 = 2;
 const PASS_BURST: u32 = 50;
 /// A node's volumes tend to go one right after another, and only the last is worth hurrying for.
-const LULL: Duration = Duration::from_millis(500);
-/// Every wait in a pass has its own bound. This one is for a mistake in that.
+const DEBOUNCE: Duration = Duration::from_millis(500);
+/// Every wait in a pass has its own limit. This is a backstop in case one does not.
 const PASS_TIMEOUT: Duration = Duration::from_mins(15);
 
 pub struct Queue {
@@ -55,16 +56,14 @@ impl Queue {
 
     async fn work(self: Arc<Self>, key: Key, woken: Arc<Notify>) {
         let mut retry = None;
-        let mut pace = Pace::new(PASSES_PER_SECOND, PASS_BURST);
+        let mut rate_limit = RateLimit::new(PASSES_PER_SECOND, PASS_BURST);
         loop {
-            let early = pace.count(Instant::now());
+            let early = rate_limit.count(Instant::now());
             if !early.is_zero() {
                 sleep(early).await;
             }
-            let lull = Instant::now() + LULL;
-            while self.engine.is_detaching(&key) && timeout_at(lull, woken.notified()).await.is_ok()
-            {
-            }
+            let debounce = Instant::now() + DEBOUNCE;
+            while self.is_detaching(&key) && timeout_at(debounce, woken.notified()).await.is_ok() {}
             let next = if let Ok(next) = self.pass(&key, retry.is_some()).await {
                 retry = None;
                 next
@@ -83,6 +82,23 @@ impl Queue {
                 return;
             }
         }
+    }
+
+    /// Whether a Machine shows a hold, and the mirrors still list a volume on its Node.
+    fn is_detaching(&self, key: &Key) -> bool {
+        let engine = &self.engine;
+        let held = |it: &Arc<Machine>| {
+            it.is_hooked() && !it.conditions.is_empty() && engine.departures.is_holding(it)
+        };
+        engine
+            .machines
+            .get(key)
+            .filter(held)
+            .is_some_and(|machine| {
+                let workload = engine.workloads.get(&machine.cluster);
+                (workload.zip(machine.node.as_ref()))
+                    .is_some_and(|(it, node)| it.lists_volumes(node))
+            })
     }
 
     /// In a task of its own, so that a panic costs one pass and does not strand the Machine.

@@ -16,9 +16,10 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
 use tower::util::MapFutureLayer;
+use unmoor_core::model::{Key, names::MANAGER};
 
-use super::{Error, Forward, Key, Kind};
-use crate::{Lock, clock, names::MANAGER};
+use super::{Error, Forward, Kind, clock, key_of};
+use crate::Lock;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -280,7 +281,7 @@ async fn note_date<B, E>(
     if let Some(date) = reply.headers().get(DATE).filter(|_| keeps_time)
         && let Ok(date) = DateTimeParser::new().parse_timestamp(date)
     {
-        clock::hear(date.into(), sent);
+        clock::synchronise(date.into(), sent);
     }
     Ok(reply)
 }
@@ -292,7 +293,7 @@ fn target(kind: &Kind, key: &Key) -> String {
 fn whole(kind: &Kind, body: Value) -> Result<(Key, DynamicObject, PostParams), Error> {
     let object: DynamicObject = serde_json::from_value(kind.stamp(body))
         .map_err(|error| Error::other("encode", kind.0.kind.clone(), &error.to_string()))?;
-    Ok((Key::of(&object), object, post_params(false)))
+    Ok((key_of(&object), object, post_params(false)))
 }
 
 fn post_params(dry_run: bool) -> PostParams {

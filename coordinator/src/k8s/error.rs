@@ -4,7 +4,7 @@ use unmoor_proto::text::printable;
 
 use crate::one_line;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot {verb} {target}: {cause}")]
 pub struct Error {
     verb: &'static str,
@@ -66,7 +66,7 @@ impl Error {
         matches!(self.code, 400 | 403 | 404 | 405 | 413 | 422)
     }
 
-    /// The server said something, be it only that it cannot serve.
+    /// The server replied, even if only with an error.
     pub fn was_answered(&self) -> bool {
         !matches!(self.code, 0 | 408)
     }

@@ -1,19 +1,12 @@
 //! Events that are posted exactly once, however often the step that posts them is repeated.
 
 use serde_json::{Value, json};
+use unmoor_core::model::{Event, Key, names::MANAGER, text::sha256_hex};
 
-use super::{Api, Error, Key, Kind};
-use crate::{names::MANAGER, sha256_hex, time::Time};
+use super::{Api, Error, Kind, clock};
 
 /// The API server's limit.
 const MAX_NOTE_BYTES: usize = 1024;
-
-pub struct Event<'a> {
-    pub warning: bool,
-    pub action: &'a str,
-    pub reason: &'a str,
-    pub note: &'a str,
-}
 
 /// Posts an Event about an object, unless it already has one with this action and reason.
 ///
@@ -21,8 +14,10 @@ pub struct Event<'a> {
 /// stop its Machines from going.
 pub async fn post(
     api: &Api,
-    (kind, key, uid): (&Kind, &Key, &str),
-    event: &Event<'_>,
+    kind: &Kind,
+    key: &Key,
+    uid: &str,
+    event: &Event,
 ) -> Result<(), Error> {
     let id = sha256_hex(&format!("{uid}/{}/{}", event.action, event.reason));
     let regarding: Value = json!({ "namespace": key.namespace, "name": key.name, "uid": uid });
@@ -34,7 +29,7 @@ pub async fn post(
         "reason": event.reason,
         // `kubectl get events` shows only a note's first line.
         "note": cut(&event.note.replace('\n', " ")),
-        "eventTime": Time::now().with_micros(),
+        "eventTime": clock::now().with_micros(),
         "reportingController": format!("unmoor.dev/{MANAGER}"),
         "reportingInstance": MANAGER,
     });

@@ -21,18 +21,42 @@ impl Kind {
         Self::new("v1", "Pod", "pods")
     }
 
-    pub(super) fn is_namespace(&self) -> bool {
+    pub fn nodes() -> Self {
+        Self::new("v1", "Node", "nodes")
+    }
+
+    pub fn persistent_volumes() -> Self {
+        Self::new("v1", "PersistentVolume", "persistentvolumes")
+    }
+
+    pub fn volume_attachments() -> Self {
+        Self::new("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments")
+    }
+
+    pub fn csi_drivers() -> Self {
+        Self::new("storage.k8s.io/v1", "CSIDriver", "csidrivers")
+    }
+
+    pub fn is_namespace(&self) -> bool {
         self.0.api_version == "v1" && self.0.kind == "Namespace"
     }
 
-    /// The field selector that confines a list to a namespace, where the path cannot. The only
-    /// Namespace within a namespace is itself.
+    /// The field selector that confines a list to a namespace, where the path cannot. Namespaces are
+    /// cluster-scoped, so for them it selects the one of that name.
     pub(super) fn narrowed_to(&self, namespace: &str) -> Option<String> {
         (self.is_namespace() && !namespace.is_empty()).then(|| format!("metadata.name={namespace}"))
     }
 
     pub fn name(&self) -> &str {
         &self.0.kind
+    }
+
+    pub fn api_version(&self) -> &str {
+        &self.0.api_version
+    }
+
+    pub fn group(&self) -> &str {
+        &self.0.group
     }
 
     /// The name by which kubectl knows it, which is also its CRD's.

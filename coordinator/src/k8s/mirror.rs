@@ -1,7 +1,7 @@
 //! An indexed copy of one kind of object, kept current by a watch.
 //!
-//! A mirror finds objects and wakes reconciles. It proves nothing: a dead watch looks like a quiet
-//! one, so whatever a release rests on is read live.
+//! A dead watch looks like a quiet one, so the Node and the VolumeAttachments that a release rests
+//! on are read live as well.
 
 use std::{
     collections::HashMap,
@@ -18,8 +18,9 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout_at},
 };
+use unmoor_core::model::Key;
 
-use super::{Api, Error, Key, Kind};
+use super::{Api, Error, Kind, key_of};
 use crate::Lock;
 
 /// The server ends each watch after this long, so a black-holed one is noticed soon after.
@@ -30,15 +31,19 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_RETRY: Duration = Duration::from_millis(200);
 const MAX_RETRY: Duration = Duration::from_secs(5);
 
+/// A type that needs nothing but an object to be read from it.
+pub trait FromObject {
+    fn from_object(object: &DynamicObject) -> Self;
+}
+
 /// The part of an object that Unmoor keeps.
 pub trait Mirrored: PartialEq + Send + Sync + 'static {
-    fn from_object(object: &DynamicObject) -> Self;
     /// The key under which [`Mirror::get`] finds it.
-    fn key_of(object: &DynamicObject) -> Key {
-        Key::of(object)
+    fn key(&self, object: &DynamicObject) -> Key {
+        key_of(object)
     }
-    /// Whether anyone need be told that it has changed from `old`.
-    fn is_news(&self, _old: &Self) -> bool {
+    /// Whether the change from `old` should wake anything.
+    fn is_significant_change(&self, _old: &Self) -> bool {
         true
     }
     /// Keys under which [`Mirror::indexed`] finds it.
@@ -62,7 +67,7 @@ pub enum Health {
     /// The first list has neither finished nor failed.
     Starting,
     Synced,
-    Failing(String),
+    Failing(Error),
 }
 
 struct Table<T> {
@@ -76,34 +81,31 @@ type Reader<T> = Box<dyn Fn(&DynamicObject) -> T + Send + Sync>;
 pub struct Mirror<T> {
     table: Mutex<Table<T>>,
     health: watch::Sender<Health>,
-    read: Option<Reader<T>>,
+    read: Reader<T>,
 }
 
-impl<T> Default for Mirror<T> {
+impl<T: Mirrored + FromObject> Default for Mirror<T> {
     fn default() -> Self {
+        Self::reading(T::from_object)
+    }
+}
+
+impl<T: Mirrored> Mirror<T> {
+    /// A mirror that keeps what `read` makes of each object.
+    pub fn reading(read: impl Fn(&DynamicObject) -> T + Send + Sync + 'static) -> Self {
         Self {
             table: Mutex::new(Table {
                 objects: HashMap::new(),
                 index: HashMap::new(),
             }),
             health: watch::Sender::new(Health::Starting),
-            read: None,
-        }
-    }
-}
-
-impl<T: Mirrored> Mirror<T> {
-    /// A mirror that uses `read` in place of [`Mirrored::from_object`].
-    pub fn reading(read: impl Fn(&DynamicObject) -> T + Send + Sync + 'static) -> Self {
-        Self {
-            read: Some(Box::new(read)),
-            ..Self::default()
+            read: Box::new(read),
         }
     }
 
     /// What this mirror would keep of an object.
     pub fn read(&self, object: &DynamicObject) -> T {
-        (self.read.as_ref()).map_or_else(|| T::from_object(object), |read| read(object))
+        (self.read)(object)
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
@@ -161,7 +163,7 @@ impl<T: Mirrored> Mirror<T> {
                 retry = MIN_RETRY;
                 continue;
             };
-            let failing = Health::Failing(error.to_string());
+            let failing = Health::Failing(error.clone());
             // A list that works and a watch that never does must still back off.
             if *self.health.borrow() == Health::Synced && began.elapsed() > MAX_RETRY {
                 retry = MIN_RETRY;
@@ -206,7 +208,8 @@ impl<T: Mirrored> Mirror<T> {
             match event {
                 Event::Init => listed.clear(),
                 Event::InitApply(object) => {
-                    listed.insert(T::key_of(&object), self.read(&object));
+                    let value = self.read(&object);
+                    listed.insert(value.key(&object), value);
                 }
                 Event::InitDone => {
                     self.replace_all(std::mem::take(&mut listed), changed);
@@ -215,9 +218,10 @@ impl<T: Mirrored> Mirror<T> {
                     self.set_health(Health::Synced);
                 }
                 Event::Apply(object) => {
-                    self.put(&T::key_of(&object), Some(self.read(&object)), changed);
+                    let value = self.read(&object);
+                    self.put(&value.key(&object), Some(value), changed);
                 }
-                Event::Delete(object) => self.put(&T::key_of(&object), None, changed),
+                Event::Delete(object) => self.put(&self.read(&object).key(&object), None, changed),
             }
         }
     }
@@ -267,7 +271,8 @@ impl<T: Mirrored> Mirror<T> {
             table.objects.insert(key.clone(), new.clone());
         }
         drop(table);
-        if (old.as_ref().zip(new.as_ref())).is_none_or(|(old, new)| new.is_news(old)) {
+        if (old.as_ref().zip(new.as_ref())).is_none_or(|(old, new)| new.is_significant_change(old))
+        {
             old.iter().chain(&new).for_each(|value| changed(value));
         }
     }

@@ -3,11 +3,11 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use unmoor_core::model::Key;
 
 use crate::{
-    k8s::Key,
-    machines::MachineApi,
-    options::{key, loopback},
+    adapters::{self, MachineApi},
+    flags::{self, key, loopback},
 };
 
 const MAX_REASON_CHARS: usize = 300;
@@ -158,51 +158,65 @@ pub struct Disarm {
     pub yes: bool,
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Invalid {
+    #[error("a name has only lower-case letters, digits, '-' and '.'")]
+    Name,
+    #[error("it must be at most {MAX_REASON_CHARS} characters")]
+    LongReason,
+    #[error(transparent)]
+    Value(#[from] flags::Error),
+}
+
 /// Names end up in URL paths.
-pub fn name(text: &str) -> Result<String, String> {
+pub fn name(text: &str) -> Result<String, Invalid> {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     (text.starts_with(plain) && text.chars().all(|c| plain(c) || c == '-' || c == '.'))
         .then(|| text.to_owned())
-        .ok_or_else(|| "a name has only lower-case letters, digits, '-' and '.'".into())
+        .ok_or(Invalid::Name)
 }
 
-fn within_an_hour(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(long) if long > Duration::from_hours(1) => Err("it must be at most 1h".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
+fn within_an_hour(text: &str) -> Result<Duration, flags::Error> {
+    match humantime::parse_duration(text)? {
+        long if long > Duration::from_hours(1) => Err(flags::Error::OutOfRange("be at most 1h")),
+        duration => Ok(duration),
     }
 }
 
-fn label_value(text: &str) -> Result<String, String> {
+fn label_value(text: &str) -> Result<String, flags::Error> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     (!text.is_empty() && text.chars().all(allowed))
         .then(|| text.to_owned())
-        .ok_or_else(|| "expected a label value: letters, digits, '-', '_' and '.'".into())
+        .ok_or(flags::Error::Expected(
+            "a label value: letters, digits, '-', '_' and '.'",
+        ))
 }
 
-fn object(text: &str) -> Result<Key, String> {
+fn object(text: &str) -> Result<Key, Invalid> {
     let key = key(text)?;
     Ok(Key::new(name(&key.namespace)?, name(&key.name)?))
 }
 
+fn is_machine_kind(prefix: &str) -> bool {
+    let mut kinds = adapters::all().iter().map(|adapter| adapter.machines());
+    kinds.any(|kind| prefix == format!("{}.{}", kind.name().to_lowercase(), kind.group()))
+}
+
 /// Also takes what `kubectl get -o name` prints. The namespace is empty if none was given.
-fn machine(text: &str) -> Result<Key, String> {
+fn machine(text: &str) -> Result<Key, Invalid> {
     match text.split_once('/') {
         None => name(text).map(Key::global),
-        Some((
-            "machine.cluster.x-k8s.io" | "machine.machine.sapcloud.io" | "departure.unmoor.dev",
-            rest,
-        )) => name(rest).map(Key::global),
+        Some((kind, rest)) if kind == "departure.unmoor.dev" || is_machine_kind(kind) => {
+            name(rest).map(Key::global)
+        }
         Some(_) => object(text),
     }
 }
 
-fn reason(text: &str) -> Result<String, String> {
+fn reason(text: &str) -> Result<String, Invalid> {
     match text.trim() {
-        "" => Err("it must not be empty".into()),
-        long if long.chars().count() > MAX_REASON_CHARS => {
-            Err(format!("it must be at most {MAX_REASON_CHARS} characters"))
-        }
+        "" => Err(flags::Error::OutOfRange("not be empty").into()),
+        long if long.chars().count() > MAX_REASON_CHARS => Err(Invalid::LongReason),
         text => Ok(text.to_owned()),
     }
 }

@@ -16,19 +16,16 @@ use clap::{Arg, Command, CommandFactory};
 use super::{
     Error,
     cli::{Cli, Connection, name},
-    fleet::{Fleet, Share},
+    fleet::{Fleet, Selection},
 };
-use crate::{
-    departure::Stored,
-    k8s::{Key, Kind},
-};
+use crate::k8s::{Kind, departures::Stored, key_of};
 
 const COMPLETER: &str = "kubectl_complete-unmoor";
 /// Cobra's directives, which end an answer.
 const FILES: &str = ":0";
 const NO_FILES: &str = ":4";
 /// Someone is waiting at a prompt.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIME_LIMIT: Duration = Duration::from_secs(3);
 
 pub fn print_script(shell: clap_complete::Shell) -> io::Result<()> {
     let mut script = Vec::new();
@@ -53,7 +50,7 @@ pub async fn answer(words: &[String]) -> Result<(), Error> {
         .map_or(("", words), |(last, rest)| (last, rest));
     let mut root = Cli::command();
     root.build();
-    let line = Line::read(&root, typed);
+    let line = PartialCommand::read(&root, typed);
     let (flag, partial) = match partial.split_once('=') {
         Some((flag, value)) if line.open.is_none() => (find_flag(line.command, flag), value),
         _ => (line.open, partial),
@@ -64,7 +61,7 @@ pub async fn answer(words: &[String]) -> Result<(), Error> {
             .filter_map(|arg| Some(format!("--{}\t{}", arg.get_long()?, arg.get_help()?)))
             .collect(),
         Some(arg) if ["machine", "namespace"].contains(&arg.get_id().as_str()) => {
-            let names = tokio::time::timeout(PATIENCE, line.names(arg)).await;
+            let names = tokio::time::timeout(TIME_LIMIT, line.names(arg)).await;
             names
                 .ok()
                 .and_then(Result::ok)
@@ -98,7 +95,7 @@ pub async fn answer(words: &[String]) -> Result<(), Error> {
 }
 
 /// An unfinished command line, which clap's own parser would refuse.
-struct Line<'a> {
+struct PartialCommand<'a> {
     command: &'a Command,
     /// A flag that still lacks its value.
     open: Option<&'a Arg>,
@@ -106,7 +103,7 @@ struct Line<'a> {
     connection: Connection,
 }
 
-impl<'a> Line<'a> {
+impl<'a> PartialCommand<'a> {
     fn read(root: &'a Command, words: &[String]) -> Self {
         let mut line = Self {
             command: root,
@@ -152,16 +149,16 @@ impl<'a> Line<'a> {
         let fleet = Fleet::connect(&self.connection).await?;
         if wanted.get_id() == "namespace" {
             let kind = Kind::namespaces();
-            let namespaces = fleet.objects(&kind, &Share::default()).await?;
-            return Ok(namespaces.iter().map(|it| Key::of(it).name).collect());
+            let namespaces = fleet.list_objects(&kind, &Selection::default()).await?;
+            return Ok(namespaces.iter().map(|it| key_of(it).name).collect());
         }
-        let share = Share::namespace(&fleet.namespace);
-        let mut machines = fleet.machines(&share).await?;
+        let selection = Selection::namespace(&fleet.namespace);
+        let mut machines = fleet.machines(&selection).await?;
         let mut records: Vec<Stored> = Vec::new();
         if self.command.get_name() == "release" {
             machines.retain(|seen| seen.machine.deleted_at.is_some() && seen.machine.is_hooked());
         } else {
-            records = fleet.records(&share).await?;
+            records = fleet.records(&selection).await?;
         }
         let gone = records
             .iter()

@@ -2,28 +2,30 @@
 
 use std::time::Duration;
 
+use unmoor_core::model::Key;
+
 use super::{
     Error,
-    account::{Account, Answer, Phase, Testimony, Volume, Witnesses, reason_style},
     cli::{Explain, Format},
-    fleet::{Fleet, Share},
+    fleet::{Fleet, Selection},
+    machine_report::{Answer, MachineReport, Phase, Testimony, Volume, Witnesses, reason_style},
     query,
     screen::{self, BOLD, Cell, Columns, DIM, GREEN, PLAIN, Page, RED, YELLOW, cell, span},
 };
-use crate::{k8s::Key, time::Time};
+use crate::k8s::clock;
 
 pub async fn run(fleet: &Fleet, options: &Explain, format: Format) -> Result<(), Error> {
-    let account = find(fleet, fleet.locate(&options.machine)).await?;
+    let report = find(fleet, fleet.locate(&options.machine)).await?;
     match format {
-        Format::Json => screen::json("Machine", &account)?,
-        Format::Text => render(&account, &fleet.flags).print()?,
+        Format::Json => screen::json("Machine", &report)?,
+        Format::Text => render(&report, &fleet.flags).print()?,
     }
     Ok(())
 }
 
-async fn find(fleet: &Fleet, key: Key) -> Result<Account, Error> {
+async fn find(fleet: &Fleet, key: Key) -> Result<MachineReport, Error> {
     let seen = fleet.machine(&key).await?;
-    let mut records = fleet.records(&Share::namespace(&key.namespace)).await?;
+    let mut records = fleet.records(&Selection::namespace(&key.namespace)).await?;
     records.sort_by_key(|record| record.status.timeline.first().map(|entry| entry.at));
     let Some(seen) = seen else {
         let record = (records.iter().rfind(|record| record.machine() == key))
@@ -31,16 +33,16 @@ async fn find(fleet: &Fleet, key: Key) -> Result<Account, Error> {
             .ok_or(Error::NoSuchMachine(key))?;
         return Ok(match fleet.machine(&record.machine()).await? {
             Some(owner) if owner.machine.uid == record.spec.machine_uid => {
-                Account::present(&owner, Some(record), Time::now())
+                MachineReport::present(&owner, Some(record), clock::now())
             }
-            _ => Account::gone(record, Time::now()),
+            _ => MachineReport::gone(record, clock::now()),
         });
     };
-    let mut account = Account::present(&seen, seen.record(&records), Time::now());
-    if account.phase == Phase::Running {
+    let mut report = MachineReport::present(&seen, seen.record(&records), clock::now());
+    if report.phase == Phase::Running {
         match query::machine(fleet, &seen.machine.key).await? {
-            Some(said) => account.hear(said),
-            None => account.warnings.push(
+            Some(said) => report.set_testimony(said),
+            None => report.warnings.push(
                 "No coordinator watches it, so its volumes are unknown. \
                  `kubectl unmoor check` says why."
                     .into(),
@@ -50,22 +52,22 @@ async fn find(fleet: &Fleet, key: Key) -> Result<Account, Error> {
     // Names are reused, and the operator may mean the Machine that went.
     let earlier = (records.iter())
         .rfind(|r| r.machine() == seen.machine.key && r.spec.machine_uid != seen.machine.uid);
-    account.warnings.extend(earlier.map(|record| {
+    report.warnings.extend(earlier.map(|record| {
         let name = &record.key.name;
         format!("An earlier Machine had this name. For that one, explain {name}.")
     }));
-    Ok(account)
+    Ok(report)
 }
 
-fn render(account: &Account, flags: &str) -> Page {
+fn render(report: &MachineReport, flags: &str) -> Page {
     let mut page = Page::new();
-    summary(&mut page, account);
-    if let Some(overall) = &account.witnesses {
+    summary(&mut page, report);
+    if let Some(overall) = &report.witnesses {
         page.gap();
-        volumes(&mut page, &account.volumes, overall);
+        volumes(&mut page, &report.volumes, overall);
     }
     let mut last_day = String::new();
-    for moment in &account.timeline {
+    for moment in &report.timeline {
         let at = moment.at.to_string();
         let (day, time) = at.trim_end_matches('Z').split_once('T').unwrap_or_default();
         if day != last_day {
@@ -74,12 +76,12 @@ fn render(account: &Account, flags: &str) -> Page {
         }
         page.item(&format!("  {time:12}"), DIM, &moment.what);
     }
-    if account.hooked && account.phase != Phase::Running {
+    if report.hooked && report.phase != Phase::Running {
         page.heading("Next step");
-        for step in &account.next_steps {
+        for step in &report.next_steps {
             page.item("  * ", DIM, step);
         }
-        let or = if account.next_steps.is_empty() {
+        let or = if report.next_steps.is_empty() {
             "Wait, or"
         } else {
             "Or"
@@ -89,9 +91,9 @@ fn render(account: &Account, flags: &str) -> Page {
             DIM,
             &format!("{or} let the VM be deleted as it is:"),
         );
-        let Account {
+        let MachineReport {
             namespace, name, ..
-        } = account;
+        } = report;
         page.command(
             4,
             &format!("kubectl unmoor release {namespace}/{name}{flags} --reason WHY"),
@@ -100,24 +102,24 @@ fn render(account: &Account, flags: &str) -> Page {
     page
 }
 
-fn summary(page: &mut Page, account: &Account) {
+fn summary(page: &mut Page, report: &MachineReport) {
     let mut field = |label: &str, style, text: &str| page.item(&format!("{label:12}"), style, text);
     field(
         "Machine:",
         BOLD,
-        &format!("{}/{}", account.namespace, account.name),
+        &format!("{}/{}", report.namespace, report.name),
     );
-    field("Cluster:", BOLD, &account.cluster);
-    field("Node:", BOLD, account.node.as_deref().unwrap_or("none"));
-    let held = account.held_seconds.map(|s| span(Duration::from_secs(s)));
-    let phase = match (account.phase, held) {
-        (Phase::Running, _) if account.hooked => "Running, with Unmoor's hook".to_owned(),
+    field("Cluster:", BOLD, &report.cluster);
+    field("Node:", BOLD, report.node.as_deref().unwrap_or("none"));
+    let held = report.held_seconds.map(|s| span(Duration::from_secs(s)));
+    let phase = match (report.phase, held) {
+        (Phase::Running, _) if report.hooked => "Running, with Unmoor's hook".to_owned(),
         (Phase::Held, Some(held)) => format!("Held for {held}"),
-        (phase, Some(held)) => format!("{phase:?}, after a hold of {held}"),
-        (phase, None) => format!("{phase:?}"),
+        (phase, Some(held)) => format!("{phase}, after a hold of {held}"),
+        (phase, None) => phase.to_string(),
     };
     field("Phase:", BOLD, &phase);
-    match (&account.overridden, account.outcome.as_deref()) {
+    match (&report.overridden, report.outcome.as_deref()) {
         (Some(it), Some(_)) => {
             let text = format!("Overridden by {} at {}: {}", it.by, it.at, it.reason);
             field("Outcome:", BOLD, &text);
@@ -125,16 +127,16 @@ fn summary(page: &mut Page, account: &Account) {
         (_, Some("Released" | "Observed") | None) => {}
         (None, Some(ending)) => field("Outcome:", BOLD, ending),
     }
-    if let Some((reason, headline)) = account.shown_reason().zip(account.headline()) {
+    if let Some((reason, headline)) = report.shown_reason().zip(report.headline()) {
         let style = reason_style(&reason).bold();
-        let overtaken = !account.hooked && headline.starts_with("Held");
+        let overtaken = !report.hooked && report.hold.is_some();
         let label = if overtaken { "Until then:" } else { "Verdict:" };
         field(label, style, &format!("{reason}. {headline}"));
     }
-    for culprit in account.culprits().filter(|_| account.waiting_for.is_some()) {
+    for culprit in report.culprits().filter(|_| report.waiting_for.is_some()) {
         field("Waiting:", BOLD, culprit);
     }
-    for warning in &account.warnings {
+    for warning in &report.warnings {
         field("Warning:", YELLOW.bold(), warning);
     }
 }

@@ -7,16 +7,16 @@ use kube::{
     api::{DynamicObject, ListParams},
     config::{KubeConfigOptions, Kubeconfig},
 };
+use unmoor_core::model::{Cluster, Key, Machine, Mode, names};
 
 use super::{
     Error, PART_OF,
     cli::{Connection, Reach},
 };
 use crate::{
-    departure::Stored,
-    k8s::{self, Api, Fields, Key, Kind, Mirrored, kubeconfig},
-    machines::{Cluster, Dialect, Machine, Mode},
-    names, one_line,
+    adapters::Adapter,
+    k8s::{self, Api, FromObject, Kind, Mirrored, departures::Stored, key_of, kubeconfig},
+    one_line,
 };
 
 const PINS: [&str; 2] = [names::IDENTITY_ANNOTATION, names::SCOPE_ANNOTATION];
@@ -27,7 +27,7 @@ pub fn deployments() -> Kind {
 
 /// A Machine, with what the coordinator has no use for.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Seen {
+pub struct FleetMachine {
     pub machine: Machine,
     /// It is paused, or its Cluster is.
     pub paused: bool,
@@ -37,19 +37,23 @@ pub struct Seen {
     pub marks: Vec<String>,
 }
 
-impl Mirrored for Seen {
-    fn from_object(object: &DynamicObject) -> Self {
-        let machine = Machine::from_object(object);
-        let paused = object
-            .data
-            .condition(machine.dialect.conditions(), "Paused");
+impl Mirrored for FleetMachine {
+    fn key(&self, _: &DynamicObject) -> Key {
+        self.machine.key.clone()
+    }
+}
+
+impl FleetMachine {
+    pub fn read(adapter: &dyn Adapter, object: &DynamicObject) -> Self {
+        let machine = adapter.read_machine(object);
+        let pools = adapter.features().pools;
         let pins = PINS
             .into_iter()
             .filter(|pin| object.annotations().contains_key(*pin));
         Self {
-            paused: machine.paused || paused.text("/status") == "True",
+            paused: machine.paused || machine.reported_paused,
             pool: (object.owner_references().iter())
-                .find(|owner| owner.kind == "MachinePool")
+                .find(|owner| pools.as_ref().is_some_and(|it| it.name() == owner.kind))
                 .map(|owner| owner.name.clone()),
             marks: (machine.hooks.iter().map(|(key, _)| key.clone()))
                 .chain(pins.map(str::to_owned))
@@ -57,9 +61,7 @@ impl Mirrored for Seen {
             machine,
         }
     }
-}
 
-impl Seen {
     /// Its own Departure, never that of an earlier Machine with the same name.
     pub fn record<'a>(&self, records: &'a [Stored]) -> Option<&'a Stored> {
         (records.iter()).find(|record| record.spec.machine_uid == self.machine.uid)
@@ -68,12 +70,12 @@ impl Seen {
 
 /// The part of a fleet that a command, or a coordinator, covers. `None` is no restriction.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Share {
+pub struct Selection {
     pub namespace: Option<String>,
     pub filter: Option<String>,
 }
 
-impl Share {
+impl Selection {
     pub fn namespace(namespace: &str) -> Self {
         Self {
             namespace: Some(namespace.to_owned()),
@@ -106,7 +108,7 @@ impl Share {
     }
 }
 
-impl fmt::Display for Share {
+impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.namespace {
             Some(namespace) => write!(f, "namespace {namespace}")?,
@@ -118,7 +120,7 @@ impl fmt::Display for Share {
 
 pub struct Fleet {
     pub api: Api,
-    pub dialect: Dialect,
+    pub adapter: &'static dyn Adapter,
     pub namespace: String,
     pub query_address: Option<SocketAddr>,
     /// The flags that lead another command to the same cluster, each after a space.
@@ -134,18 +136,18 @@ impl Fleet {
         let context = (connection.context.iter()).map(|c| format!(" --context {}", quoted(c)));
         let namespace = namespace.unwrap_or(&config.default_namespace).clone();
         let api = Api::new(config).map_err(|e| kubeconfig::Error::Unusable(one_line(&e)))?;
-        let found = connection.machine_api.discover(&api).await?;
+        let adapter = connection.machine_api.discover(&api).await?;
         Ok(Self {
             namespace,
             api,
-            dialect: found.unwrap_or(connection.machine_api.preferred()),
+            adapter,
             query_address: connection.query_address,
             flags: file.chain(context).collect(),
         })
     }
 
-    pub fn share(&self, reach: &Reach) -> Share {
-        Share {
+    pub fn selection(&self, reach: &Reach) -> Selection {
+        Selection {
             namespace: (!reach.all_namespaces).then(|| self.namespace.clone()),
             filter: reach.watch_filter.clone(),
         }
@@ -159,86 +161,85 @@ impl Fleet {
         }
     }
 
-    async fn request(&self, kind: &Kind, share: &Share) -> Result<Vec<DynamicObject>, k8s::Error> {
+    async fn request(
+        &self,
+        kind: &Kind,
+        selection: &Selection,
+    ) -> Result<Vec<DynamicObject>, k8s::Error> {
         let params = ListParams {
-            label_selector: share.selector(),
+            label_selector: selection.selector(),
             ..ListParams::default()
         };
-        let namespace = share.namespace.as_deref().unwrap_or_default();
+        let namespace = selection.namespace.as_deref().unwrap_or_default();
         let mut objects = self.api.list(kind, namespace, &params).await?;
-        objects.sort_by_cached_key(Key::of);
+        objects.sort_by_cached_key(key_of);
         Ok(objects)
     }
 
     /// Sorted. A kind that is not installed has no objects.
-    pub async fn objects(
+    pub async fn list_objects(
         &self,
         kind: &Kind,
-        share: &Share,
+        selection: &Selection,
     ) -> Result<Vec<DynamicObject>, k8s::Error> {
-        match self.request(kind, share).await {
+        match self.request(kind, selection).await {
             Err(error) if error.code == 404 => Ok(Vec::new()),
             listed => listed,
         }
     }
 
-    pub async fn list<T: Mirrored>(
-        &self,
-        kind: &Kind,
-        share: &Share,
-    ) -> Result<Vec<T>, k8s::Error> {
-        let objects = self.objects(kind, share).await?;
-        Ok(objects.iter().map(T::from_object).collect())
-    }
-
-    pub async fn clusters(&self, share: &Share) -> Result<Vec<Cluster>, k8s::Error> {
-        self.list(&self.dialect.clusters(), share).await
-    }
-
-    pub async fn records(&self, share: &Share) -> Result<Vec<Stored>, k8s::Error> {
-        self.list(&Stored::kind(), share).await
-    }
-
-    /// The ClusterResourceSets that ship the agent.
-    pub async fn agent_sets(&self, share: &Share) -> Result<Vec<Key>, k8s::Error> {
-        if self.dialect == Dialect::Gardener {
-            return Ok(Vec::new());
-        }
-        let version = format!("addons.{}", self.dialect.api_version());
-        let kind = Kind::new(&version, "ClusterResourceSet", "clusterresourcesets");
-        let sets = self.objects(&kind, &share.unfiltered()).await?;
-        Ok(sets
+    pub async fn clusters(&self, selection: &Selection) -> Result<Vec<Cluster>, k8s::Error> {
+        let objects = self
+            .list_objects(&self.adapter.clusters(), selection)
+            .await?;
+        Ok(objects
             .iter()
-            .filter(|set| is_ours(set))
-            .map(Key::of)
+            .map(|it| self.adapter.read_cluster(it))
             .collect())
     }
 
-    /// Unlike `list`, this takes a missing kind for the sign of a wrong context.
-    pub async fn machines(&self, share: &Share) -> Result<Vec<Seen>, Error> {
-        let objects = self
-            .request(&self.dialect.machines(), share)
-            .await
-            .map_err(unserved)?;
-        Ok(objects.iter().map(Seen::from_object).collect())
+    pub async fn records(&self, selection: &Selection) -> Result<Vec<Stored>, k8s::Error> {
+        let objects = self.list_objects(&Stored::kind(), selection).await?;
+        Ok(objects.iter().map(Stored::from_object).collect())
     }
 
-    pub async fn machine(&self, key: &Key) -> Result<Option<Seen>, Error> {
+    /// Where Namespaces stand for Clusters, leaves out those that have no label and no Machines.
+    pub fn retain_real(&self, clusters: &mut Vec<Cluster>, machines: &[FleetMachine]) {
+        if self.adapter.clusters().is_namespace() {
+            let has_machines = |key: &Key| machines.iter().any(|it| it.machine.cluster == *key);
+            clusters.retain(|it| it.mode != Mode::Off || has_machines(&it.key));
+        }
+    }
+
+    /// The ClusterResourceSets that ship the agent.
+    pub async fn agent_sets(&self, selection: &Selection) -> Result<Vec<Key>, k8s::Error> {
+        let Some(kind) = self.adapter.features().agent_sets else {
+            return Ok(Vec::new());
+        };
+        let sets = self.list_objects(&kind, &selection.unfiltered()).await?;
+        Ok(sets.iter().filter(|set| is_ours(set)).map(key_of).collect())
+    }
+
+    /// Unlike `list_objects`, this takes a missing kind for the sign of a wrong context.
+    pub async fn machines(&self, selection: &Selection) -> Result<Vec<FleetMachine>, Error> {
+        let objects = self
+            .request(&self.adapter.machines(), selection)
+            .await
+            .map_err(unserved)?;
+        Ok(objects
+            .iter()
+            .map(|it| FleetMachine::read(self.adapter, it))
+            .collect())
+    }
+
+    pub async fn machine(&self, key: &Key) -> Result<Option<FleetMachine>, Error> {
         let object = self
             .api
-            .get(&self.dialect.machines(), key)
+            .get(&self.adapter.machines(), key)
             .await
             .map_err(unserved)?;
-        Ok(object.as_ref().map(Seen::from_object))
+        Ok(object.map(|it| FleetMachine::read(self.adapter, &it)))
     }
-}
-
-/// A seed has Namespaces that stand for no Cluster.
-pub fn is_shoot(namespace: &Cluster, machines: &[Seen]) -> bool {
-    namespace.mode != Mode::Off
-        || machines
-            .iter()
-            .any(|it| it.machine.cluster == namespace.key)
 }
 
 /// Whether one of Unmoor's charts made it.

@@ -1,19 +1,19 @@
 //! `kubectl unmoor`. `docs/operate.md` is its manual.
 //!
 //! ```text
-//! fleet (Machines, Departures) ─┬─▶ account ─▶ status, explain, release ─┬─▶ screen (text, JSON)
+//! fleet (Machines, Departures) ─┬─▶ report ──▶ status, explain, release ─┬─▶ screen (text, JSON)
 //! query (the coordinator) ──────┴────────────▶ check, disarm ────────────┘
 //! ```
 //!
 //! Only `check`, and `explain` for a Machine that is not being deleted, need a coordinator.
 
-mod account;
 mod check;
 mod cli;
 mod complete;
 mod disarm;
 mod explain;
 mod fleet;
+mod machine_report;
 mod query;
 mod release;
 mod screen;
@@ -22,12 +22,16 @@ mod status;
 use std::{ffi::OsString, io, process::ExitCode};
 
 use clap::Parser;
+use unmoor_core::model::Key;
 
 use self::{
     cli::{Cli, Command},
     fleet::Fleet,
 };
-use crate::k8s::{self, Key, kubeconfig};
+use crate::{
+    adapters::{self, Adapter},
+    k8s::{self, kubeconfig},
+};
 
 /// The label by which the coordinator's Deployment and pods are found.
 const COORDINATOR_SELECTOR: &str = "app.kubernetes.io/name=unmoor-coordinator";
@@ -47,8 +51,9 @@ enum Error {
     #[error(transparent)]
     Disarm(#[from] disarm::Error),
     #[error(
-        "this cluster does not serve Machines of cluster.x-k8s.io or machine.sapcloud.io, or not \
-         those that --machine-api names; use --context to choose the management cluster"
+        "this cluster does not serve Machines of {}, or not those that --machine-api names; use \
+         --context to choose the management cluster",
+        machine_groups()
     )]
     NoMachines,
     #[error("there is no Machine {0}, and no Departure of one")]
@@ -93,4 +98,11 @@ async fn dispatch(cli: Cli) -> Result<bool, Error> {
         Command::Completion { shell } => complete::print_script(*shell)?,
     }
     Ok(true)
+}
+
+fn machine_groups() -> String {
+    let group = |adapter: &&dyn Adapter| adapter.machines().group().to_owned();
+    let mut groups: Vec<_> = adapters::all().iter().map(group).collect();
+    groups.dedup();
+    groups.join(" or ")
 }

@@ -15,13 +15,17 @@ use tonic::{
     Code, Status,
     transport::{Channel, Endpoint},
 };
+use unmoor_core::model::{Key, slim::decode};
 use unmoor_proto::v1::{self, query_service_client::QueryServiceClient};
 
 use super::{
     COORDINATOR_SELECTOR,
-    fleet::{Fleet, Share},
+    fleet::{Fleet, Selection},
 };
-use crate::k8s::{self, Api, Fields, Key, Kind};
+use crate::k8s::{
+    self, Api, Kind, key_of,
+    pods::{self, PodSpec},
+};
 
 const PORT_NAME: &str = "query";
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -37,6 +41,21 @@ pub enum Error {
     NoPod,
     #[error("no coordinator answers: {}", .0.join("; "))]
     NoAnswer(Vec<String>),
+}
+
+/// Why one coordinator gave no answer.
+#[derive(Debug, thiserror::Error)]
+enum RouteError {
+    #[error(transparent)]
+    Connect(#[from] io::Error),
+    #[error(transparent)]
+    Forward(#[from] k8s::Error),
+    #[error("the port-forward {0}")]
+    Broken(String),
+    #[error("{}", cause(.0))]
+    Call(Status),
+    #[error("no answer in time")]
+    TimedOut,
 }
 
 /// `None` if a coordinator answers, but none watches this Machine.
@@ -55,26 +74,26 @@ pub async fn machine(fleet: &Fleet, key: &Key) -> Result<Option<v1::Machine>, Er
     Ok((answers.await?.into_iter().flatten()).find(|said| said.phase() == v1::Phase::Running))
 }
 
-pub async fn clusters(fleet: &Fleet, share: &Share) -> Result<Vec<v1::Cluster>, Error> {
+pub async fn clusters(fleet: &Fleet, selection: &Selection) -> Result<Vec<v1::Cluster>, Error> {
     let answers = ask(fleet, TIMEOUT, async |mut client: Client| {
-        let namespace = share.namespace.clone().unwrap_or_default();
+        let namespace = selection.namespace.clone().unwrap_or_default();
         let reply = client.list_clusters(v1::ListClustersRequest { namespace });
         Ok(reply.await?.into_inner().clusters)
     });
     Ok(answers.await?.concat())
 }
 
-/// The coordinators ask their agents for at most `patience`.
+/// The coordinators ask their agents for at most `time_limit`.
 pub async fn forecasts(
     fleet: &Fleet,
-    share: &Share,
-    patience: Duration,
+    selection: &Selection,
+    time_limit: Duration,
 ) -> Result<Vec<v1::Forecast>, Error> {
-    let answers = ask(fleet, patience + TIMEOUT, async |mut client: Client| {
+    let answers = ask(fleet, time_limit + TIMEOUT, async |mut client: Client| {
         let reply = client.forecast_waits(v1::ForecastWaitsRequest {
-            namespace: share.namespace.clone().unwrap_or_default(),
+            namespace: selection.namespace.clone().unwrap_or_default(),
             cluster: String::new(),
-            timeout: patience.try_into().ok(),
+            timeout: time_limit.try_into().ok(),
         });
         Ok(reply.await?.into_inner().forecasts)
     });
@@ -84,12 +103,12 @@ pub async fn forecasts(
 /// At least one answer.
 async fn ask<T>(
     fleet: &Fleet,
-    patience: Duration,
+    time_limit: Duration,
     call: impl AsyncFn(Client) -> Result<T, Status>,
 ) -> Result<Vec<T>, Error> {
     let attempts = routes(fleet).await?.into_iter().map(async |route| {
-        let answer = tokio::time::timeout(patience, route.ask(&fleet.api, &call)).await;
-        let answer = answer.unwrap_or_else(|_| Err("no answer in time".into()));
+        let answer = tokio::time::timeout(time_limit, route.ask(&fleet.api, &call)).await;
+        let answer = answer.unwrap_or(Err(RouteError::TimedOut));
         answer.map_err(|cause| match route {
             Route::Direct(address) => format!("{address}: {cause}"),
             Route::Forward(pod, _) => format!("pod {pod}: {cause}"),
@@ -128,7 +147,7 @@ async fn routes(fleet: &Fleet) -> Result<Vec<Route>, Error> {
     }
     let params = ListParams::default().labels(COORDINATOR_SELECTOR);
     let found = fleet.api.list(&Kind::pods(), "", &params).await?;
-    let route = |pod| Some(Route::Forward(Key::of(pod), query_port(pod)?));
+    let route = |pod| Some(Route::Forward(key_of(pod), query_port(pod)?));
     Ok(found.iter().filter_map(route).collect())
 }
 
@@ -137,22 +156,18 @@ impl Route {
         &self,
         api: &Api,
         call: &impl AsyncFn(Client) -> Result<T, Status>,
-    ) -> Result<T, String> {
+    ) -> Result<T, RouteError> {
         match self {
-            Self::Direct(address) => {
-                let stream = TcpStream::connect(address).await;
-                converse(stream.map_err(|error| error.to_string())?, call).await
-            }
+            Self::Direct(address) => converse(TcpStream::connect(address).await?, call).await,
             Self::Forward(pod, port) => {
-                let forward = api.port_forward(pod, *port).await;
-                let mut forward = forward.map_err(|error| error.to_string())?;
+                let mut forward = api.port_forward(pod, *port).await?;
                 let stream = forward
                     .take_stream()
-                    .ok_or("the port-forward has no stream")?;
+                    .ok_or_else(|| RouteError::Broken("has no stream".into()))?;
                 tokio::select! {
                     biased;
                     answer = converse(stream, call) => answer,
-                    how = forward.broken() => Err(format!("the port-forward {how}")),
+                    how = forward.broken() => Err(RouteError::Broken(how)),
                 }
             }
         }
@@ -162,7 +177,7 @@ impl Route {
 async fn converse<T>(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     call: &impl AsyncFn(Client) -> Result<T, Status>,
-) -> Result<T, String> {
+) -> Result<T, RouteError> {
     let mut stream = Some(TokioIo::new(stream));
     let connector = tower::service_fn(move |_| {
         std::future::ready(
@@ -173,13 +188,12 @@ async fn converse<T>(
     });
     let channel = Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector);
     let client = Client::new(channel).max_decoding_message_size(MAX_REPLY_BYTES);
-    call(client).await.map_err(|status| cause(&status))
+    call(client).await.map_err(RouteError::Call)
 }
 
 fn query_port(pod: &DynamicObject) -> Option<u16> {
-    let port = (pod.data.items("/spec/containers").iter())
-        .flat_map(|container| container.items("/ports"))
-        .find(|port| port.text("/name") == PORT_NAME)
-        .filter(|_| pod.data.text("/status/phase") == "Running")?;
-    port.number("/containerPort")?.try_into().ok()
+    let spec: PodSpec = decode(&pod.data["spec"]);
+    let mut ports = spec.containers.iter().flat_map(|it| &it.ports);
+    let port = ports.find(|port| port.name == PORT_NAME)?;
+    port.number.filter(|_| pods::phase(pod) == "Running")
 }

@@ -1,19 +1,21 @@
 //! `release`: record an override, then remove the hook.
 
 use serde_json::{Value, json};
+use unmoor_core::{
+    decide::departure::Override,
+    model::{Key, names, slim::decode},
+    slim,
+};
 
 use super::{
-    account::Account,
     cli::{Format, Release},
-    fleet::{Fleet, Seen},
+    fleet::{Fleet, FleetMachine},
+    machine_report::MachineReport,
     screen::{self, DIM, Page, RED, YELLOW},
 };
-use crate::{
-    departure::{Override, Store, Stored},
-    k8s::{self, Api, Fields, Key, Kind, Mirrored},
-    machines::writes,
-    names,
-    time::Time,
+use crate::k8s::{
+    self, Api, FromObject, Kind, clock,
+    departures::{Store, Stored},
 };
 
 /// Cluster API and the coordinator write to the same objects, and each write makes ours stale.
@@ -55,13 +57,13 @@ pub async fn run(fleet: &Fleet, options: &Release, format: Format) -> Result<(),
     if let Some(record) = attempt.recorded {
         withdraw(&fleet.api, &record).await;
     }
-    let (released, account) = result?;
+    let (released, report) = result?;
     match format {
         Format::Json => screen::json(
             "Release",
-            &json!({ "released": released, "machine": account }),
+            &json!({ "released": released, "machine": report }),
         )?,
-        Format::Text => render(released, &account).print()?,
+        Format::Text => render(released, &report).print()?,
     }
     Ok(())
 }
@@ -77,21 +79,24 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     /// Whether it was this command that removed the hook, and how things stand.
-    async fn until_settled(&mut self, mut seen: Seen) -> Result<(bool, Account), super::Error> {
+    async fn until_settled(
+        &mut self,
+        mut seen: FleetMachine,
+    ) -> Result<(bool, MachineReport), super::Error> {
         let (api, key) = (&self.fleet.api, seen.machine.key.clone());
         let by = whoami(api).await;
         for _ in 0..ATTEMPTS {
             let store = Store::new(api.clone());
             let found = store.load(&key, &seen.machine.uid).await?;
-            let account = Account::present(&seen, found.as_ref(), Time::now());
+            let report = MachineReport::present(&seen, found.as_ref(), clock::now());
             if seen.machine.hooks.is_empty() {
-                return Ok((false, account));
+                return Ok((false, report));
             }
-            self.confirm(&account)?;
+            self.confirm(&report)?;
             let overridden = Override {
                 by: by.clone(),
                 reason: self.options.reason.clone(),
-                at: Time::now(),
+                at: clock::now(),
             };
             let recording = match found {
                 Some(found) => record(api, &found.key, &overridden).await,
@@ -113,11 +118,19 @@ impl Attempt<'_> {
             };
             self.recorded = Some(record.key.clone());
             // The verdict may have worsened while the operator was typing.
-            self.confirm(&Account::present(&seen, Some(&record), Time::now()))?;
-            match writes::unhook(api, &seen.machine).await {
+            self.confirm(&MachineReport::present(&seen, Some(&record), clock::now()))?;
+            match self
+                .fleet
+                .adapter
+                .set_hooks(api, &seen.machine, &[], None)
+                .await
+            {
                 Ok(machine) => {
                     (self.recorded, seen.machine) = (None, machine);
-                    return Ok((true, Account::present(&seen, Some(&record), Time::now())));
+                    return Ok((
+                        true,
+                        MachineReport::present(&seen, Some(&record), clock::now()),
+                    ));
                 }
                 Err(error) if error.is_stale() => {}
                 Err(error) => {
@@ -133,13 +146,13 @@ impl Attempt<'_> {
         Err(Error::Contended(key).into())
     }
 
-    fn confirm(&mut self, account: &Account) -> Result<(), super::Error> {
-        let Some(loss) = loss(account).filter(|loss| self.accepted.as_ref() != Some(loss)) else {
+    fn confirm(&mut self, report: &MachineReport) -> Result<(), super::Error> {
+        let Some(loss) = loss(report).filter(|loss| self.accepted.as_ref() != Some(loss)) else {
             return Ok(());
         };
         screen::aside("warning: ", RED.bold(), &loss);
         if !self.options.yes {
-            screen::confirm(&account.name)?;
+            screen::confirm(&report.name)?;
         }
         self.accepted = Some(loss);
         Ok(())
@@ -147,21 +160,31 @@ impl Attempt<'_> {
 }
 
 /// What letting this Machine go may cost, if that calls for a second thought.
-pub fn loss(account: &Account) -> Option<String> {
-    let Account {
+pub fn loss(report: &MachineReport) -> Option<String> {
+    let MachineReport {
         namespace, name, ..
-    } = account;
-    match account.data_at_risk {
+    } = report;
+    match report.data_at_risk {
         Some(false) => None,
         Some(true) => Some(format!(
             "Releasing Machine {namespace}/{name} destroys {} with its VM: {}.",
-            screen::count(account.endangered().len(), "volume"),
-            account.endangered().join(", ")
+            screen::count(report.endangered().len(), "volume"),
+            report.endangered().join(", ")
         )),
         None => Some(format!(
             "There is no verdict on Machine {namespace}/{name}, so its VM may have volumes that \
              releasing it would destroy."
         )),
+    }
+}
+
+slim! {
+    struct ReviewStatus {
+        user_info: UserInfo,
+    }
+
+    struct UserInfo {
+        username: String,
     }
 }
 
@@ -173,7 +196,11 @@ pub async fn whoami(api: &Api) -> String {
         "selfsubjectreviews",
     );
     match api.create(&kind, json!({ "metadata": {} })).await {
-        Ok(review) => review.data.text("/status/userInfo/username").to_owned(),
+        Ok(review) => {
+            decode::<ReviewStatus>(&review.data["status"])
+                .user_info
+                .username
+        }
         Err(error) => {
             screen::aside(
                 "warning: ",
@@ -203,7 +230,12 @@ async fn withdraw(api: &Api, departure: &Key) {
 }
 
 /// Starts the record that the coordinator has not. It completes the record when it is back.
-async fn begin(api: &Api, store: &Store, seen: &Seen, it: Override) -> Result<Stored, k8s::Error> {
+async fn begin(
+    api: &Api,
+    store: &Store,
+    seen: &FleetMachine,
+    it: Override,
+) -> Result<Stored, k8s::Error> {
     let mut record = store.load_or_begin(&seen.machine).await?;
     record.status.hooked = true;
     record
@@ -227,15 +259,15 @@ fn annotate(fleet: &Fleet, Key { namespace, name }: &Key) -> String {
     format!(
         "kubectl{} -n {namespace} annotate {} {name}",
         fleet.flags,
-        fleet.dialect.machines().resource()
+        fleet.adapter.machines().resource()
     )
 }
 
-fn render(released: bool, account: &Account) -> Page {
+fn render(released: bool, report: &MachineReport) -> Page {
     let mut page = Page::new();
-    let Account {
+    let MachineReport {
         namespace, name, ..
-    } = account;
+    } = report;
     if !released {
         page.say(&format!(
             "Machine {namespace}/{name} has no hook of Unmoor's; nothing to do."
@@ -243,13 +275,13 @@ fn render(released: bool, account: &Account) -> Page {
         return page;
     }
     page.say(&format!("Released Machine {namespace}/{name}."));
-    if let Some((it, departure)) = account.overridden.as_ref().zip(account.departure.as_ref()) {
+    if let Some((it, departure)) = report.overridden.as_ref().zip(report.departure.as_ref()) {
         page.say(&format!(
             "Departure {departure} records that {} did so: {}",
             it.by, it.reason
         ));
     }
-    for (index, culprit) in account.culprits().enumerate() {
+    for (index, culprit) in report.culprits().enumerate() {
         if index == 0 {
             page.heading("Still in the way at the last verdict");
         }

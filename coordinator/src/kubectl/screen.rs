@@ -8,6 +8,7 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
+use unmoor_core::model::text::first_few;
 use unmoor_proto::text::printable;
 
 use super::Error;
@@ -225,7 +226,7 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// The first few names, and how many more there are.
 pub fn some_of(names: &[String]) -> String {
-    crate::first_few(names, 5)
+    first_few(names, 5)
 }
 
 #[cfg(test)]

@@ -7,16 +7,12 @@ use tokio::sync::Notify;
 
 use super::{
     Error,
-    account::{Account, Phase, reason_style},
     cli::{Format, Status},
-    fleet::{Fleet, Seen, Share},
+    fleet::{Fleet, FleetMachine, Selection},
+    machine_report::{Hold, MachineReport, Phase, phase_style, reason_style},
     screen::{self, Cell, Columns, DIM, PLAIN, Page, YELLOW, cell, span},
 };
-use crate::{
-    departure::Stored,
-    k8s::{Health, Mirror, Scope},
-    time::Time,
-};
+use crate::k8s::{Health, Mirror, Scope, clock, departures::Stored};
 
 const MAX_CULPRITS: usize = 3;
 /// One step of a deletion is several writes, and should make one row.
@@ -24,50 +20,57 @@ const GATHER: Duration = Duration::from_millis(300);
 
 #[derive(Serialize)]
 struct List<'a> {
-    items: &'a [Account],
+    items: &'a [MachineReport],
 }
 
 pub async fn run(fleet: &Fleet, options: &Status, format: Format) -> Result<(), Error> {
-    let share = fleet.share(&options.reach);
-    let machines = fleet.machines(&share).await?;
-    let records = fleet.records(&share).await?;
-    let accounts = deleting(&machines, &records);
-    let mut table = Table::new(&share, options.watch);
-    if accounts.is_empty() && format == Format::Text {
+    let selection = fleet.selection(&options.reach);
+    let machines = fleet.machines(&selection).await?;
+    let records = fleet.records(&selection).await?;
+    let reports = deleting(&machines, &records);
+    let mut table = Table::new(&selection, options.watch);
+    if reports.is_empty() && format == Format::Text {
         screen::aside(
             "",
             PLAIN,
-            &format!("No Machine is being deleted in {share}."),
+            &format!("No Machine is being deleted in {selection}."),
         );
     }
     match (format, options.watch) {
-        (_, true) => watch(fleet, &share, &mut table, format).await,
-        (Format::Text, false) => Ok(table.print(&accounts)?),
-        (Format::Json, false) => Ok(screen::json("MachineList", &List { items: &accounts })?),
+        (_, true) => watch(fleet, &selection, &mut table, format).await,
+        (Format::Text, false) => Ok(table.print(&reports)?),
+        (Format::Json, false) => Ok(screen::json("MachineList", &List { items: &reports })?),
     }
 }
 
-fn deleting<'a>(machines: impl IntoIterator<Item = &'a Seen>, records: &[Stored]) -> Vec<Account> {
-    let mut accounts: Vec<Account> = (machines.into_iter())
+fn deleting<'a>(
+    machines: impl IntoIterator<Item = &'a FleetMachine>,
+    records: &[Stored],
+) -> Vec<MachineReport> {
+    let mut reports: Vec<MachineReport> = (machines.into_iter())
         .filter(|seen| seen.machine.deleted_at.is_some())
-        .map(|seen| Account::present(seen, seen.record(records), Time::now()))
+        .map(|seen| MachineReport::present(seen, seen.record(records), clock::now()))
         .collect();
-    accounts.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-    accounts
+    reports.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+    reports
 }
 
 async fn watch(
     fleet: &Fleet,
-    share: &Share,
+    selection: &Selection,
     table: &mut Table,
     format: Format,
 ) -> Result<(), Error> {
     let scope = Scope {
-        namespace: share.namespace.clone().unwrap_or_default(),
-        labels: share.selector(),
+        namespace: selection.namespace.clone().unwrap_or_default(),
+        labels: selection.selector(),
         resync: Duration::from_mins(10),
     };
-    let (machines, records) = (Mirror::<Seen>::default(), Mirror::<Stored>::default());
+    let adapter = fleet.adapter;
+    let (machines, records) = (
+        Mirror::reading(move |it| FleetMachine::read(adapter, it)),
+        Mirror::<Stored>::default(),
+    );
     let wake = Notify::new();
     let follow_health = async |mut health: tokio::sync::watch::Receiver<Health>| {
         while health.changed().await.is_ok() {
@@ -79,14 +82,14 @@ async fn watch(
     };
     let follow = async {
         futures::join!(
-            machines.run(&fleet.api, fleet.dialect.machines(), &scope, |_| wake
+            machines.run(&fleet.api, fleet.adapter.machines(), &scope, |_| wake
                 .notify_one()),
             records.run(&fleet.api, Stored::kind(), &scope, |_| wake.notify_one()),
             follow_health(machines.health()),
             follow_health(records.health()),
         );
     };
-    let report = async {
+    let printing = async {
         let mut shown = BTreeMap::new();
         loop {
             wake.notified().await;
@@ -96,10 +99,10 @@ async fn watch(
             }
             let records: Vec<Stored> = records.all().iter().map(|r| Stored::clone(r)).collect();
             let now = deleting(machines.all().iter().map(AsRef::as_ref), &records);
-            let news = news(&mut shown, now, &records);
+            let changes = changes(&mut shown, now, &records);
             match format {
-                Format::Text => table.print(&news)?,
-                Format::Json => news
+                Format::Text => table.print(&changes)?,
+                Format::Json => changes
                     .iter()
                     .try_for_each(|a| screen::json_line("Machine", a))?,
             }
@@ -107,20 +110,20 @@ async fn watch(
     };
     tokio::select! {
         () = follow => Ok(()),
-        failure = report => failure,
+        failure = printing => failure,
     }
 }
 
-/// What differs from `shown`, which is brought up to date. A Machine that went gets a last word.
-fn news(
-    shown: &mut BTreeMap<String, Account>,
-    now: Vec<Account>,
+/// What differs from `shown`, which is brought up to date. A Machine that has gone gets one last row.
+fn changes(
+    shown: &mut BTreeMap<String, MachineReport>,
+    now: Vec<MachineReport>,
     records: &[Stored],
-) -> Vec<Account> {
+) -> Vec<MachineReport> {
     let mut before = std::mem::take(shown);
-    let mut news = Vec::new();
-    for account in now {
-        let gist = |a: &Account| {
+    let mut changes = Vec::new();
+    for report in now {
+        let gist = |a: &MachineReport| {
             (
                 a.phase,
                 a.hooked,
@@ -128,15 +131,15 @@ fn news(
                 a.warnings.clone(),
             )
         };
-        if before.remove(&account.uid).as_ref().map(gist) != Some(gist(&account)) {
-            news.push(account.clone());
+        if before.remove(&report.uid).as_ref().map(gist) != Some(gist(&report)) {
+            changes.push(report.clone());
         }
-        shown.insert(account.uid.clone(), account);
+        shown.insert(report.uid.clone(), report);
     }
-    news.extend(before.into_values().map(|last| {
+    changes.extend(before.into_values().map(|last| {
         match records.iter().find(|r| r.spec.machine_uid == last.uid) {
-            Some(record) => Account::gone(record, Time::now()),
-            None => Account {
+            Some(record) => MachineReport::gone(record, clock::now()),
+            None => MachineReport {
                 phase: Phase::Gone,
                 hooked: false,
                 warnings: Vec::new(),
@@ -144,7 +147,7 @@ fn news(
             },
         }
     }));
-    news
+    changes
 }
 
 struct Table {
@@ -155,8 +158,8 @@ struct Table {
 }
 
 impl Table {
-    fn new(share: &Share, watching: bool) -> Self {
-        let skipped = usize::from(share.namespace.is_some());
+    fn new(selection: &Selection, watching: bool) -> Self {
+        let skipped = usize::from(selection.namespace.is_some());
         let titles = [
             "NAMESPACE",
             "MACHINE",
@@ -182,52 +185,54 @@ impl Table {
         }
     }
 
-    fn print(&mut self, accounts: &[Account]) -> std::io::Result<()> {
-        let rows: Vec<_> = (accounts.iter())
-            .map(|account| row(account).split_off(self.skipped))
+    fn print(&mut self, reports: &[MachineReport]) -> std::io::Result<()> {
+        let rows: Vec<_> = (reports.iter())
+            .map(|report| row(report).split_off(self.skipped))
             .collect();
         for row in &rows {
             self.columns.fit(row);
         }
         let mut page = Page::new();
-        for (account, row) in accounts.iter().zip(&rows) {
+        for (report, row) in reports.iter().zip(&rows) {
             if let Some(titles) = self.titles.take() {
                 page.row(&self.columns, &titles);
             }
             page.row(&self.columns, row);
-            why(&mut page, account);
+            why(&mut page, report);
         }
         page.print()
     }
 }
 
-fn row(account: &Account) -> Vec<Cell> {
-    let deleting = account.deleting_since.map(|at| span(Time::now().since(at)));
-    let held = account.held_seconds.map(|s| span(Duration::from_secs(s)));
-    let reason = match account.outcome.as_deref() {
-        Some("Released" | "Observed") | None => account.shown_reason(),
+fn row(report: &MachineReport) -> Vec<Cell> {
+    let deleting = report.deleting_since.map(|at| span(clock::now().since(at)));
+    let held = report.held_seconds.map(|s| span(Duration::from_secs(s)));
+    let reason = match report.outcome.as_deref() {
+        Some("Released" | "Observed") | None => report.shown_reason(),
         Some(ending) => Some(ending.to_owned()),
     };
     let reason = reason.unwrap_or_default();
     vec![
-        cell(&account.namespace, PLAIN),
-        cell(&account.name, PLAIN),
-        cell(&account.cluster, PLAIN),
-        cell(format!("{:?}", account.phase), account.phase.style()),
+        cell(&report.namespace, PLAIN),
+        cell(&report.name, PLAIN),
+        cell(&report.cluster, PLAIN),
+        cell(report.phase, phase_style(report.phase)),
         cell(deleting.unwrap_or_default(), PLAIN),
         cell(held.unwrap_or_default(), PLAIN),
         cell(&reason, reason_style(&reason)),
     ]
 }
 
-fn why(page: &mut Page, account: &Account) {
-    if account.hooked || account.phase == Phase::Observed {
-        let culprits: Vec<&str> = (account.culprits())
-            .filter(|_| account.phase != Phase::Draining || account.waiting_for.is_some())
+fn why(page: &mut Page, report: &MachineReport) {
+    if report.hooked || report.phase == Phase::Observed {
+        let culprits: Vec<&str> = (report.culprits())
+            .filter(|_| report.phase != Phase::Draining || report.waiting_for.is_some())
             .collect();
-        // A plain "Held" says no more than the row does, unless there is no culprit to show.
-        let headline = account.headline();
-        if let Some(line) = headline.filter(|l| culprits.is_empty() || !l.starts_with("Held:")) {
+        // The headline of a hold with no limit adds nothing to the row, unless there is no culprit.
+        let headline = report.headline();
+        if let Some(line) =
+            headline.filter(|_| culprits.is_empty() || report.hold != Some(Hold::Unlimited))
+        {
             page.item("  ", DIM, line);
         }
         for culprit in culprits.iter().take(MAX_CULPRITS) {
@@ -237,7 +242,7 @@ fn why(page: &mut Page, account: &Account) {
             page.item("  * ", DIM, "… and more, which `explain` lists");
         }
     }
-    for warning in &account.warnings {
+    for warning in &report.warnings {
         page.item("  ! ", YELLOW, warning);
     }
 }

@@ -7,25 +7,26 @@ use tokio::{
     sync::Semaphore,
     time::{Instant, timeout, timeout_at},
 };
+use unmoor_core::{
+    decide::obstacles,
+    model::{Machine, slim::decode},
+};
 use unmoor_proto::{
     text::printable,
     v1::{self, Contact, Snapshot},
 };
 
-use super::obstacles;
 use crate::{
     engine::Engine,
-    guest::tunnel,
-    k8s::{Fields, Kind},
-    machines::Machine,
-    workload::Workload,
+    k8s::{Kind, pods::ControllerSpec},
+    witnesses::{transport::tunnel, workload::Workload},
 };
 
 /// Over all requests. It leaves room in a workload cluster's queue for the reads behind a verdict.
 pub const MAX_AT_ONCE: usize = 16;
 /// As long as a deletion gives an agent to answer.
 const RESCAN_TIMEOUT: Duration = Duration::from_secs(10);
-/// A stream that ends under the question, as each does within an hour, is worth one more.
+/// Every stream ends within an hour, so one that ends during a rescan is tried once more.
 const ATTEMPTS: usize = 2;
 
 /// Why there is no snapshot.
@@ -36,9 +37,9 @@ pub async fn all(
     engine: &Engine,
     turns: &Semaphore,
     machines: Vec<Arc<Machine>>,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Vec<v1::Forecast> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + time_limit;
     let asked: Vec<_> = (machines.iter().enumerate())
         .map(|(at, machine)| async move {
             let forecast = Box::pin(one(engine, turns, machine, deadline)).await?;
@@ -71,8 +72,8 @@ async fn one(
         Ok((snapshot, heard.unwrap_or_default(), unprivileged))
     };
     let out_of_time = || Err((Contact::OutOfTime, String::new()));
-    let visited = match workload.trouble() {
-        Some(cause) => Err((Contact::Unreachable, cause)),
+    let visited = match workload.sync_error() {
+        Some(cause) => Err((Contact::Unreachable, cause.to_string())),
         None if workload.is_windows(node) || !workload.has_agent(node) => {
             Err((Contact::NoAgent, String::new()))
         }
@@ -107,8 +108,8 @@ async fn one(
 async fn ask(workload: &Workload, machine: &Machine, node: &str) -> Result<Arc<Snapshot>, Silence> {
     for _ in 0..ATTEMPTS {
         workload.agents.reconnected(node).await;
-        let tenant = workload.cached_tenant(machine, node);
-        let (session, _) = (workload.agents.witness(machine, node, &tenant))
+        let node_match = workload.cached_node(machine, node);
+        let (session, _) = (workload.agents.witness(machine, node, &node_match))
             .map_err(|silence| (Contact::Unreachable, silence.detail))?;
         match timeout(RESCAN_TIMEOUT, session.rescan()).await {
             Ok(Some(snapshot)) => return Ok(snapshot),
@@ -131,6 +132,6 @@ async fn is_unprivileged(engine: &Engine, workload: &Workload) -> bool {
     let Ok(Some(set)) = api.get(&kind, key).await else {
         return false;
     };
-    (set.data.items("/spec/template/spec/containers").iter())
-        .all(|container| container.flag("/securityContext/privileged") != Some(true))
+    let spec: ControllerSpec = decode(&set.data["spec"]);
+    (spec.template.spec.containers.iter()).all(|it| !it.security_context.privileged)
 }

@@ -1,7 +1,6 @@
 //! `QueryService`: what the coordinator knows, for `grpcurl` and other programs.
 
 mod forecast;
-mod obstacles;
 pub mod wire;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -9,18 +8,13 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::sync::{Semaphore, broadcast::error::RecvError, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
+use unmoor_core::model::{Finding, Key, Machine, Mode, Testimony};
 use unmoor_proto::{
     text::printable,
     v1::{self, query_service_server::QueryService},
 };
 
-use crate::{
-    engine::Engine,
-    k8s::Key,
-    machines::{Machine, Mode},
-    verdict::{Finding, Testimony},
-    workload::Workload,
-};
+use crate::{engine::Engine, witnesses::workload::Workload};
 
 const FORECAST_TIMEOUT: Duration = Duration::from_mins(2);
 const MAX_FORECAST_TIMEOUT: Duration = Duration::from_hours(1);
@@ -48,7 +42,7 @@ impl Queries {
     }
 
     fn ready(&self) -> Result<(), Status> {
-        self.engine.serving().map_err(Status::unavailable)
+        self.engine.role.serving().map_err(Status::from)
     }
 
     /// A Machine of an opted-in Cluster.
@@ -74,8 +68,10 @@ impl Queries {
 
     fn cluster(&self, workload: &Workload) -> Option<v1::Cluster> {
         let (engine, key) = (&self.engine, &workload.cluster);
-        let kubernetes =
-            (workload.trouble()).map_or(Testimony::new(Finding::Clear, ""), Testimony::unknown);
+        let kubernetes = (workload.sync_error())
+            .map_or(Testimony::new(Finding::Clear, ""), |cause| {
+                Testimony::unknown(cause.to_string())
+            });
         Some(v1::Cluster {
             namespace: key.namespace.clone(),
             name: key.name.clone(),
@@ -117,7 +113,7 @@ impl Queries {
                         sent.insert(key, now.clone());
                         Some(now).filter(|now| before.as_ref() != Some(now))
                     }
-                    (None, before) => before.map(|before| self.farewell(&key, before)),
+                    (None, before) => before.map(|before| self.final_update(&key, before)),
                 };
                 if machine.is_some() {
                     drop(out.send(Ok(v1::WatchMachinesResponse { machine })).await);
@@ -133,8 +129,9 @@ impl Queries {
         }
     }
 
-    /// The last word on a Machine that has gone. A quick end may have come between two updates.
-    fn farewell(&self, key: &Key, before: v1::Machine) -> v1::Machine {
+    /// The last update for a Machine that has gone. It comes from the Departure if there is one,
+    /// since a quick deletion can end between two updates.
+    fn final_update(&self, key: &Key, before: v1::Machine) -> v1::Machine {
         let record = (self.engine.departures.known(key).into_iter())
             .find(|record| record.key.name == before.departure);
         v1::Machine {
@@ -209,11 +206,11 @@ impl QueryService for Queries {
     ) -> Result<Response<v1::ForecastWaitsResponse>, Status> {
         self.ready()?;
         let request = request.into_inner();
-        let patience = (request
+        let time_limit = (request
             .timeout
             .map_or(Ok(FORECAST_TIMEOUT), Duration::try_from)
             .ok())
-        .filter(|patience| *patience <= MAX_FORECAST_TIMEOUT)
+        .filter(|time_limit| *time_limit <= MAX_FORECAST_TIMEOUT)
         .ok_or_else(|| Status::invalid_argument("timeout must be from 0s to 3600s"))?;
         let mut machines = self.engine.machines.all();
         machines.retain(|it| {
@@ -221,7 +218,7 @@ impl QueryService for Queries {
                 && (request.cluster.is_empty() || request.cluster == it.cluster.name)
         });
         machines.sort_by(|a, b| a.key.cmp(&b.key));
-        let asking = forecast::all(&self.engine, &self.turns, machines, patience);
+        let asking = forecast::all(&self.engine, &self.turns, machines, time_limit);
         let forecasts = (self.engine.shutdown.run_until_cancelled(asking).await)
             .ok_or_else(|| Status::unavailable("the coordinator is stopping"))?;
         Ok(Response::new(v1::ForecastWaitsResponse { forecasts }))

@@ -1,26 +1,23 @@
 //! Records and evidence as the query API's messages.
 
+use unmoor_core::{
+    decide::{
+        departure::Move,
+        phase::Phase,
+        verdict::{Reason, next_step},
+    },
+    model::{Finding, Machine, Testimony, Time, Volume, Witnesses},
+};
 use unmoor_proto::v1;
 
-use crate::{
-    departure::{Move, Phase, Stored},
-    machines::{Machine, Stage},
-    time::Time,
-    verdict::{Finding, Reason, Testimony, Volume, Witnesses, next_step},
-};
+use crate::k8s::departures::Stored;
 
 /// A Machine as its Departure has it.
 pub fn departing(record: &Stored) -> v1::Machine {
     let (spec, status) = (&record.spec, &record.status);
     let mut gravest_first: Vec<_> = status.volumes.iter().collect();
     gravest_first.sort_by_key(|judged| judged.reason);
-    let phase = match status.phase {
-        Phase::Draining => v1::Phase::Draining,
-        Phase::Held => v1::Phase::Held,
-        Phase::Observed => v1::Phase::Observed,
-        Phase::Released => v1::Phase::Released,
-        Phase::Gone => v1::Phase::Gone,
-    };
+    let phase = phase(status.phase.into());
     v1::Machine {
         namespace: record.key.namespace.clone(),
         name: spec.machine.clone(),
@@ -38,7 +35,7 @@ pub fn departing(record: &Stored) -> v1::Machine {
             .collect(),
         reattachment: status.reattachment.as_ref().map(|it| v1::Condition {
             status: it.status.clone(),
-            reason: format!("{:?}", it.reason),
+            reason: it.reason.to_string(),
             message: it.message.clone(),
         }),
         held_since: status.clocks.held_since.map(timestamp),
@@ -49,12 +46,7 @@ pub fn departing(record: &Stored) -> v1::Machine {
 
 /// A Machine with no Departure, and what the witnesses say now if it has a Node.
 pub fn unrecorded(machine: &Machine, heard: Option<(Witnesses, Vec<Volume>)>) -> v1::Machine {
-    let phase = match machine.stage {
-        Stage::Running => v1::Phase::Running,
-        Stage::Hook if machine.is_hooked() => v1::Phase::Held,
-        Stage::Draining => v1::Phase::Draining,
-        Stage::Hook | Stage::PastHook => v1::Phase::Observed,
-    };
+    let phase = phase(Phase::of_unrecorded(machine));
     let (said, volumes) = heard.unzip();
     v1::Machine {
         namespace: machine.key.namespace.clone(),
@@ -64,6 +56,17 @@ pub fn unrecorded(machine: &Machine, heard: Option<(Witnesses, Vec<Volume>)>) ->
         phase: phase.into(),
         volumes: (volumes.iter().flatten().map(|v| volume(v, None))).collect(),
         ..said.as_ref().map(overall).unwrap_or_default()
+    }
+}
+
+fn phase(phase: Phase) -> v1::Phase {
+    match phase {
+        Phase::Running => v1::Phase::Running,
+        Phase::Draining => v1::Phase::Draining,
+        Phase::Held => v1::Phase::Held,
+        Phase::Observed => v1::Phase::Observed,
+        Phase::Released => v1::Phase::Released,
+        Phase::Gone => v1::Phase::Gone,
     }
 }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use unmoor_proto::v1::Snapshot;
 
-use super::{EXCLUDE_DRAIN, EXCLUDE_WAIT, PACING_HOOK, Paper, Trace, time, worlds::TIMEOUT};
+use super::{EXCLUDE_DRAIN, EXCLUDE_WAIT, FakeVolume, PACING_HOOK, Trace, time, worlds::TIMEOUT};
 use crate::{
     assert_mentions,
     host::{random_hex, wait::stays},
@@ -78,14 +78,14 @@ impl<'a> Scene<'a> {
     }
 
     /// A deleting Machine that is held for a leaked mount, with the cloud side clear.
-    pub fn held(world: &'a World, name: &str) -> Result<(Self, Paper)> {
+    pub fn held(world: &'a World, name: &str) -> Result<(Self, FakeVolume)> {
         let scene = Self::new(world, name)?;
         let volume = scene.hold()?;
         Ok((scene, volume))
     }
 
     /// Leaks a new volume's mount, starts the deletion, and waits for the hold.
-    pub fn hold(&self) -> Result<Paper> {
+    pub fn hold(&self) -> Result<FakeVolume> {
         let volume = self.volume()?;
         self.shows(&[volume.leaked()])?;
         self.delete()?;
@@ -100,26 +100,26 @@ impl<'a> Scene<'a> {
     }
 
     /// A volume of the rig's driver.
-    pub fn volume(&self) -> Result<Paper> {
+    pub fn volume(&self) -> Result<FakeVolume> {
         self.volume_of(DRIVER, &format!("vol-{}", random_hex(8)))
     }
 
-    pub fn volume_of(&self, driver: &str, handle: &str) -> Result<Paper> {
+    pub fn volume_of(&self, driver: &str, handle: &str) -> Result<FakeVolume> {
         let source = json!({ "csi": { "driver": driver, "volumeHandle": handle } });
         self.volume_from((driver, handle), source)
     }
 
     /// A volume with any source, which kubelet knows by this driver and handle.
-    pub fn volume_from(&self, known_as: (&str, &str), source: Value) -> Result<Paper> {
+    pub fn volume_from(&self, known_as: (&str, &str), source: Value) -> Result<FakeVolume> {
         let (api, namespace) = (&self.world.workload.api, &self.world.namespace);
-        Paper::create(api, namespace, self.node().name(), known_as, source)
+        FakeVolume::create(api, namespace, self.node().name(), known_as, source)
     }
 
     /// Runs a pod, named after the Machine, which an eviction ends at once.
     pub fn pod(
         &self,
         name: &str,
-        volumes: &[&Paper],
+        volumes: &[&FakeVolume],
         edit: impl FnOnce(&mut Value),
     ) -> Result<Value> {
         let volumes: Vec<_> = volumes.iter().map(|volume| volume.pod_volume()).collect();
@@ -141,7 +141,7 @@ impl<'a> Scene<'a> {
     }
 
     /// Runs the pod `logs` of a DaemonSet that exists.
-    pub fn daemon_pod(&self, volume: &Paper) -> Result<Value> {
+    pub fn daemon_pod(&self, volume: &FakeVolume) -> Result<Value> {
         let labels = json!({ "app": self.name() });
         let containers = json!([{ "name": "app", "image": "app" }]);
         let set = (self.world.workload.api).object(DAEMON_SET, &self.world.namespace, self.name());

@@ -1,7 +1,7 @@
-//! Machines whose disks exist only on paper: in the API and in a scripted agent's snapshots.
+//! Machines whose disks exist only in the API and in a scripted agent's snapshots.
 
 mod machine;
-mod paper;
+mod volume;
 pub mod worlds;
 
 use anyhow::{Context, Result};
@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use machine::Scene;
-pub use paper::{Paper, Trace, holder};
+pub use volume::{FakeVolume, Trace, holder};
 
 use crate::kubernetes::{Object, api::text};
 

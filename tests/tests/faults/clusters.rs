@@ -17,7 +17,7 @@ use unmoor_tests::{
 };
 
 use crate::support::{
-    Line, Scene, connect, label,
+    RawStream, Scene, connect, label,
     worlds::{
         PATIENT, cut_off, edited_kubeconfig, metric, patient, point_at, set_kubeconfig, unattended,
     },
@@ -234,6 +234,6 @@ fn a_rotated_serving_certificate_is_followed_and_cuts_no_stream() -> Result<()> 
     })?;
     assert!(connect(coordinator, &old.ca).is_err());
     let channel = connect(coordinator, &new.ca)?;
-    Line::open(&channel, &world.cluster_id(), &scene.token()?)?.wait_accepted()?;
+    RawStream::open(&channel, &world.cluster_id(), &scene.token()?)?.wait_accepted()?;
     scene.finish()
 }

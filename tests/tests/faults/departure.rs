@@ -12,7 +12,7 @@ use unmoor_tests::{
 };
 
 use crate::support::{
-    EXCLUDE_WAIT, Paper, Scene, annotate, assert_mentions, time,
+    EXCLUDE_WAIT, FakeVolume, Scene, annotate, assert_mentions, time,
     worlds::{PATIENT, kubectl, metric, patient},
 };
 
@@ -207,7 +207,7 @@ fn a_crowded_machine_gets_a_capped_message_and_a_whole_record() -> Result<()> {
     let scene = Scene::new(patient()?, "crowded")?;
     let volumes = (0..25).map(|_| scene.volume());
     let volumes = volumes.collect::<Result<Vec<_>>>()?;
-    let mut traces: Vec<_> = volumes.iter().map(Paper::leaked).collect();
+    let mut traces: Vec<_> = volumes.iter().map(FakeVolume::leaked).collect();
     scene.shows(&traces)?;
     scene.delete()?;
     let verdict = scene.wait_held("False/InUseInGuest", &["25 volumes", "more"])?;

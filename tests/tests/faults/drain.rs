@@ -13,7 +13,7 @@ use unmoor_tests::{
 };
 
 use crate::support::{
-    EXCLUDE_DRAIN, EXCLUDE_WAIT, Paper, Scene, annotate, label,
+    EXCLUDE_DRAIN, EXCLUDE_WAIT, FakeVolume, Scene, annotate, label,
     worlds::{PATIENT, TIMEOUT, add_control_plane, hasty, kubectl, patient},
 };
 
@@ -21,7 +21,10 @@ const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 const DRAIN_LABEL: &str = "cluster.x-k8s.io/drain";
 
 /// Checks that a pod which drain skips holds nothing, in Cluster API's wait or in Unmoor's.
-fn is_exempt(name: &str, run: impl FnOnce(&Scene<'static>, &Paper) -> Result<Value>) -> Result<()> {
+fn is_exempt(
+    name: &str,
+    run: impl FnOnce(&Scene<'static>, &FakeVolume) -> Result<Value>,
+) -> Result<()> {
     let scene = Scene::new(patient()?, name)?;
     let volume = scene.volume()?;
     let pod = run(&scene, &volume)?;
@@ -44,7 +47,7 @@ fn drain_rule(scene: &Scene, behavior: &str, machines: &Value) -> Result<()> {
     Ok(())
 }
 
-fn labelled_pod(scene: &Scene, volume: &Paper) -> Result<Value> {
+fn labelled_pod(scene: &Scene, volume: &FakeVolume) -> Result<Value> {
     scene.pod("db", &[volume], |pod| {
         pod["metadata"]["labels"]["app"] = scene.name().into();
     })

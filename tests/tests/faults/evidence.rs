@@ -5,14 +5,14 @@ use serde_json::Value;
 use unmoor_tests::{kubernetes::kinds::DEPARTURE, world::World};
 
 use crate::support::{
-    Line, Scene,
+    RawStream, Scene,
     worlds::{cut_off, hasty, patient},
 };
 
 #[test]
 fn a_clean_snapshot_that_answers_no_request_releases_nothing() -> Result<()> {
     let scene = Scene::new(patient()?, "unasked")?;
-    let (line, clean) = (Line::dial(&scene)?, scene.snapshot(&[]));
+    let (line, clean) = (RawStream::dial(&scene)?, scene.snapshot(&[]));
     line.send(&clean, 0);
     scene.delete()?;
     line.wait_rescan_after(0)?;
@@ -28,7 +28,7 @@ fn a_snapshot_requested_before_the_cloud_side_cleared_releases_nothing() -> Resu
     let scene = Scene::new(patient()?, "stale")?;
     let volume = scene.volume()?;
     volume.leave_attachment()?;
-    let (line, clean) = (Line::dial(&scene)?, scene.snapshot(&[]));
+    let (line, clean) = (RawStream::dial(&scene)?, scene.snapshot(&[]));
     line.send(&clean, 0);
     scene.delete()?;
     line.answer_until(&clean, || scene.verdict().reason == "Leftovers")?;

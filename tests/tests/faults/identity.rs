@@ -17,7 +17,7 @@ use unmoor_tests::{
 };
 
 use crate::support::{
-    Line, Scene, label,
+    RawStream, Scene, label,
     worlds::{hasty, metric, patient},
 };
 
@@ -189,7 +189,7 @@ fn nothing_of_a_cluster_is_kept_once_it_opts_out() -> Result<()> {
     let world = World::new("forgotten")?;
     let (scene, _) = Scene::held(&world, "worker")?;
     let bystander = Scene::new(&world, "bystander")?;
-    let line = Line::dial(&bystander)?;
+    let line = RawStream::dial(&bystander)?;
     assert_eq!(metric(&world.coordinator, "unmoor_holds", &[])?, Some(1));
 
     label(&world.cluster, MODE_LABEL, None)?;

@@ -14,7 +14,7 @@ use unmoor_proto::v1::Snapshot;
 use unmoor_tests::{host::wait::stays, world::World};
 
 use crate::support::{
-    Line, Scene, connect,
+    RawStream, Scene, connect,
     worlds::{self, PATIENT, metric, patient},
 };
 
@@ -36,7 +36,7 @@ fn expect_counted(world: &World, cause: &str) -> Result<()> {
 #[test]
 fn a_message_over_2_mib_ends_its_stream_and_one_under_it_counts() -> Result<()> {
     let (scene, _) = Scene::held(patient()?, "oversize")?;
-    let line = Line::dial(&scene)?;
+    let line = RawStream::dial(&scene)?;
     line.send(&padded(&scene, MAX_MESSAGE_BYTES), 0);
     assert_eq!(line.wait_ended()?.code(), Code::OutOfRange);
     expect_counted(scene.world, "too_large")?;
@@ -49,7 +49,7 @@ fn a_message_over_2_mib_ends_its_stream_and_one_under_it_counts() -> Result<()> 
 #[test]
 fn a_burst_of_snapshots_is_taken_and_a_flood_ends_its_stream() -> Result<()> {
     let scene = Scene::new(patient()?, "flood")?;
-    let (line, snapshot) = (Line::dial(&scene)?, scene.snapshot(&[]));
+    let (line, snapshot) = (RawStream::dial(&scene)?, scene.snapshot(&[]));
     assert!((0..90).all(|_| line.send(&snapshot, 0)));
     stays("the stream to stay", Duration::from_secs(1), || {
         line.is_open()
@@ -63,7 +63,7 @@ fn a_burst_of_snapshots_is_taken_and_a_flood_ends_its_stream() -> Result<()> {
 #[test]
 fn an_answer_to_a_request_that_was_never_made_ends_its_stream() -> Result<()> {
     let scene = Scene::new(patient()?, "prophet")?;
-    let line = Line::dial(&scene)?;
+    let line = RawStream::dial(&scene)?;
     line.send(&scene.snapshot(&[]), u64::MAX);
     assert_eq!(line.wait_ended()?.code(), Code::InvalidArgument);
     expect_counted(scene.world, "invalid")
@@ -72,10 +72,10 @@ fn an_answer_to_a_request_that_was_never_made_ends_its_stream() -> Result<()> {
 #[test]
 fn a_nodes_fourth_stream_replaces_its_oldest() -> Result<()> {
     let scene = Scene::new(patient()?, "streams")?;
-    let lines = (0..4).map(|_| Line::dial(&scene));
+    let lines = (0..4).map(|_| RawStream::dial(&scene));
     let lines = lines.collect::<Result<Vec<_>>>()?;
     assert_eq!(lines[0].wait_ended()?.code(), Code::Unavailable);
-    assert!(lines[1..].iter().all(Line::is_open));
+    assert!(lines[1..].iter().all(RawStream::is_open));
     Ok(())
 }
 
@@ -87,9 +87,9 @@ fn a_connection_carries_four_streams_at_a_time() -> Result<()> {
         Scene::new(world, "shared-b")?,
     ];
     let channel = connect(&world.coordinator, &world.coordinator.certificate.ca)?;
-    let open = |n: usize| Line::open(&channel, &world.cluster_id(), &scenes[n % 2].token()?);
+    let open = |n: usize| RawStream::open(&channel, &world.cluster_id(), &scenes[n % 2].token()?);
     let mut lines = (0..4).map(open).collect::<Result<Vec<_>>>()?;
-    lines.iter().try_for_each(Line::wait_accepted)?;
+    lines.iter().try_for_each(RawStream::wait_accepted)?;
     let fifth = open(4)?;
     stays("the fifth to wait", Duration::from_secs(2), || {
         !fifth.is_open()
@@ -102,11 +102,11 @@ fn a_connection_carries_four_streams_at_a_time() -> Result<()> {
 fn connections_past_the_limit_are_refused_until_one_ends() -> Result<()> {
     let world = worlds::with_flags("connections", &[PATIENT[0], ("--max-connections", "2")])?;
     let scene = Scene::new(&world, "worker")?;
-    let (first, second) = (Line::dial(&scene)?, Line::dial(&scene)?);
-    assert!(Line::dial(&scene).is_err());
+    let (first, second) = (RawStream::dial(&scene)?, RawStream::dial(&scene)?);
+    assert!(RawStream::dial(&scene).is_err());
     expect_counted(&world, "too_many_connections")?;
     drop(first);
-    world.wait_until("room for another", || Ok(Line::dial(&scene).is_ok()))?;
+    world.wait_until("room for another", || Ok(RawStream::dial(&scene).is_ok()))?;
     assert!(second.is_open());
     Ok(())
 }
@@ -149,7 +149,7 @@ fn a_misbehaving_agent_does_not_starve_the_others() -> Result<()> {
     let pester = |token: String| -> Result<()> {
         while !done.load(Ordering::Acquire) {
             let channel = connect(coordinator, &coordinator.certificate.ca)?;
-            let line = Line::open(&channel, &cluster, &token)?;
+            let line = RawStream::open(&channel, &cluster, &token)?;
             while flaps.iter().all(|snapshot| line.send(snapshot, 0)) {}
         }
         Ok(())

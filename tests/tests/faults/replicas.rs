@@ -17,7 +17,7 @@ use unmoor_tests::{
 };
 
 use crate::support::{
-    Line, Scene,
+    RawStream, Scene,
     worlds::{PATIENT, metric, unattended},
 };
 
@@ -116,7 +116,7 @@ fn a_terminated_leader_keeps_its_holds_ends_its_streams_and_hands_the_lease_back
     let world = unattended("graceful")?;
     let leader = Replica::start(&world, "a")?;
     let scene = held_by(&world, &leader)?;
-    let line = Line::dial(&scene)?;
+    let line = RawStream::dial(&scene)?;
     let before = scene.verdict();
 
     leader.process.signal(Signal::SIGTERM);

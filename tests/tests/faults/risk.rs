@@ -5,7 +5,7 @@ use serde_json::json;
 use unmoor_tests::{host::random_hex, node::DRIVER, world::World};
 
 use crate::support::{
-    EXCLUDE_WAIT, Paper, Scene, annotate,
+    EXCLUDE_WAIT, FakeVolume, Scene, annotate,
     worlds::{self, hasty, impatient, patient},
 };
 
@@ -13,11 +13,11 @@ const CLOUDSTACK: &str = "csi.cloudstack.apache.org";
 const ELF: &str = "com.smartx.elf-csi-driver";
 const VSPHERE: &str = "csi.vsphere.vmware.com";
 
-fn doomed(scene: &Scene) -> Result<Paper> {
+fn doomed(scene: &Scene) -> Result<FakeVolume> {
     scene.volume_of(CLOUDSTACK, &random_hex(32))
 }
 
-fn destroys(volume: &Paper) -> String {
+fn destroys(volume: &FakeVolume) -> String {
     format!("releasing destroys PVC {}", volume.claim)
 }
 
@@ -33,7 +33,7 @@ fn an_unmounted_disk_that_would_be_destroyed_outlasts_every_timeout() -> Result<
         scene.volume_of(ELF, &random_hex(32))?,
         scene.volume_from((VSPHERE, path), in_tree)?,
     ];
-    scene.shows(&volumes.each_ref().map(Paper::idle))?;
+    scene.shows(&volumes.each_ref().map(FakeVolume::idle))?;
     scene.delete()?;
     let warnings = volumes.each_ref().map(destroys);
     scene.outlasts_timeouts("False/DataAtRisk", &warnings.each_ref().map(String::as_str))?;

@@ -100,7 +100,7 @@ fn every_chart_value_is_listed() -> Result<()> {
 
 #[test]
 fn every_label_and_annotation_is_listed() -> Result<()> {
-    let names = read("coordinator/src/names.rs")?;
+    let names = read("coordinator/core/src/model/names.rs")?;
     let page = read("docs/configuration.md")?;
     let ours = |text| {
         words(text, "unmoor.dev/", "./-")

@@ -48,7 +48,7 @@ fn unmoor_goes_first(name: &str, contract: Contract, provider: &Provider) -> Res
         }
     })?;
     let paced = Paced::of(scene, 1)?;
-    let (scene, volume) = (&paced.scene, &paced.tenants[0].volume);
+    let (scene, volume) = (&paced.scene, &paced.stateful_pods[0].volume);
     let leaked = scene.volume()?;
     scene.delete()?;
     if let Some(hook) = provider.pre_drain {
@@ -59,7 +59,7 @@ fn unmoor_goes_first(name: &str, contract: Contract, provider: &Provider) -> Res
     paced.wait_evicted(1)?;
     scene.shows(&[leaked.leaked()])?;
     volume.detach()?;
-    paced.tenants[0].arrives()?;
+    paced.stateful_pods[0].arrives()?;
     paced.expect_handover("Done")?;
     scene.wait_held("False/InUseInGuest", &[&leaked.claim])?;
 

@@ -39,7 +39,7 @@ fn wait_unhooked(scene: &Scene) -> Result<()> {
 fn expect_let_go(paced: &Paced) -> Result<()> {
     wait_unhooked(&paced.scene)?;
     paced.wait_evicted(2)?;
-    (paced.tenants.iter()).try_for_each(|tenant| tenant.volume.detach())?;
+    (paced.stateful_pods.iter()).try_for_each(|stateful_pod| stateful_pod.volume.detach())?;
     paced.scene.wait_deleted().map(drop)
 }
 

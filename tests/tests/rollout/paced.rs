@@ -23,27 +23,28 @@ fn the_next_pod_waits_for_a_verified_detach_and_then_for_the_reattach() -> Resul
     scene.pod("web", &[], |_| {})?;
     scene.delete()?;
     let first = paced.wait_evicted(1)?[0];
-    let (second, tenant) = (1 - first, &paced.tenants[first]);
+    let (second, stateful_pod) = (1 - first, &paced.stateful_pods[first]);
     assert_eq!(scene.node().object.get()?["spec"]["unschedulable"], true);
     paced.wait_state(second, "Waiting")?;
 
     // Kubernetes calls it detached, but the guest still has it mounted.
-    tenant.volume.detach()?;
+    stateful_pod.volume.detach()?;
     paced.stays_at(1)?;
     paced.wait_state(first, "Leaving")?;
     scene.wait_for_verdict("the account of the drain", |verdict| {
-        verdict.message.starts_with("Paced drain:") && verdict.message.contains(&tenant.pod.name)
+        verdict.message.starts_with("Paced drain:")
+            && verdict.message.contains(&stateful_pod.pod.name)
     })?;
 
     paced.report()?;
     paced.wait_state(first, "Arriving")?;
     paced.stays_at(1)?;
 
-    tenant.arrives()?;
+    stateful_pod.arrives()?;
     paced.detach(second)?;
     paced.wait_state(second, "Arriving")?;
     assert!(scene.pod_object("web").get().is_ok(), "it has no volume");
-    paced.tenants[second].arrives()?;
+    paced.stateful_pods[second].arrives()?;
     paced.expect_handover("Done")?;
     scene.finish()?;
     assert!(scene.pod_object("web").get().is_err());
@@ -56,8 +57,8 @@ fn a_reattach_does_not_excuse_a_mount_left_behind() -> Result<()> {
     let paced = Paced::new(&world, "worker", 2)?;
     paced.scene.delete()?;
     let first = paced.wait_evicted(1)?[0];
-    paced.tenants[first].volume.detach()?;
-    paced.tenants[first].arrives()?;
+    paced.stateful_pods[first].volume.detach()?;
+    paced.stateful_pods[first].arrives()?;
     paced.stays_at(1)?;
     paced.report()?;
     paced.wait_evicted(2).map(drop)
@@ -95,7 +96,7 @@ fn the_limit_counts_across_the_clusters_machines() -> Result<()> {
 fn a_disruption_budget_holds_and_is_named() -> Result<()> {
     let world = world_with("budget", PACED_DRAIN, "true")?;
     let paced = Paced::new(&world, "worker", 1)?;
-    let budget = paced.tenants[0].protect(&world)?;
+    let budget = paced.stateful_pods[0].protect(&world)?;
     paced.scene.delete()?;
     (paced.scene).wait_for_verdict("the budget's name", |v| v.message.contains(&budget.name))?;
     paced.stays_at(0)?;
@@ -116,8 +117,8 @@ fn drain_rules_set_the_order_and_spare_pods() -> Result<()> {
         json!({ "behavior": "Drain", "order": 1 }),
         json!({ "behavior": "Drain", "order": -1 }),
     ];
-    for (tenant, rule) in paced.tenants.iter().zip(&rules) {
-        tenant.rule(&world, rule)?;
+    for (stateful_pod, rule) in paced.stateful_pods.iter().zip(&rules) {
+        stateful_pod.rule(&world, rule)?;
     }
     paced.scene.delete()?;
     assert_eq!(paced.wait_evicted(1)?, [3]);
@@ -125,14 +126,14 @@ fn drain_rules_set_the_order_and_spare_pods() -> Result<()> {
     paced.relocate(3)?;
 
     // A pod that must complete has order 0.
-    let job = &paced.tenants[1].pod;
+    let job = &paced.stateful_pods[1].pod;
     (paced.scene).wait_for_verdict("the job's name", |v| v.message.contains(&job.name))?;
     paced.stays_at(1)?;
     job.delete()?;
     paced.detach(1)?;
     paced.relocate(2)?;
     paced.expect_handover("Done")?;
-    let spared = &paced.tenants[0];
+    let spared = &paced.stateful_pods[0];
     (paced.scene).expect_warning("False/NotDrained", &[&spared.volume.claim])?;
     assert!(!spared.is_evicted());
     Ok(())
@@ -167,7 +168,7 @@ fn each_pod_has_the_detach_timeout_to_itself() -> Result<()> {
         paced.wait_state(index, "Arriving")?;
         assert!(start.elapsed().as_secs() >= 3);
         start = Instant::now();
-        paced.tenants[index].arrives()?;
+        paced.stateful_pods[index].arrives()?;
     }
     assert_eq!(paced.scene.event("Drain", "TimedOut")?["type"], "Warning");
     paced.expect_handover("Done")
@@ -244,7 +245,7 @@ fn it_resumes_after_crashes_between_its_writes() -> Result<()> {
     crash_until("a quiet spell", &|| start.elapsed() > QUIET)?;
     assert_eq!(paced.evicted(), [first]);
 
-    paced.tenants[first].arrives()?;
+    paced.stateful_pods[first].arrives()?;
     crash_until("the second eviction", &|| paced.evicted().len() == 2)?;
     paced.relocate(1 - first)?;
     crash_until("the handover", &|| {

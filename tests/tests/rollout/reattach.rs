@@ -13,7 +13,7 @@ use unmoor_tests::{
         api::text,
         kinds::{CSI_DRIVER, EVENT},
     },
-    scene::{EXCLUDE_WAIT, Paper, Scene, annotate, time},
+    scene::{EXCLUDE_WAIT, FakeVolume, Scene, annotate, time},
     world::World,
 };
 
@@ -48,7 +48,7 @@ fn hurried() -> Result<&'static World> {
 }
 
 /// A Machine that is held only because its detached volume has yet to arrive.
-fn awaiting<'a>(world: &'a World, name: &str) -> Result<(Scene<'a>, Paper)> {
+fn awaiting<'a>(world: &'a World, name: &str) -> Result<(Scene<'a>, FakeVolume)> {
     let scene = Scene::new(world, name)?;
     let volume = scene.volume()?;
     volume.want()?;
@@ -57,7 +57,7 @@ fn awaiting<'a>(world: &'a World, name: &str) -> Result<(Scene<'a>, Paper)> {
     Ok((scene, volume))
 }
 
-fn arrive(scene: &Scene, volume: &Paper) -> Result<()> {
+fn arrive(scene: &Scene, volume: &FakeVolume) -> Result<()> {
     volume.attach_to(NEXT_NODE, true)?;
     scene.expect_released("True/Detached")?;
     expect_reattachment(scene, "True/Reattached")
@@ -68,7 +68,7 @@ fn reattach_since(scene: &Scene) -> Result<Timestamp> {
 }
 
 /// Checks that the wait ran out, no earlier than [`WAIT`] after `start`.
-fn expect_whole_wait(scene: &Scene, volume: &Paper, start: Timestamp) -> Result<()> {
+fn expect_whole_wait(scene: &Scene, volume: &FakeVolume, start: Timestamp) -> Result<()> {
     expect_reattachment(scene, TIMED_OUT)?;
     let status = &scene.departure()?["status"];
     let since = reattach_since(scene)?;

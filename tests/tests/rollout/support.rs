@@ -1,4 +1,4 @@
-//! Pods on paper whose volumes move when the test says so, and the checks that this suite shares.
+//! Fake pods whose volumes move when the test says so, and the checks that this suite shares.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use unmoor_tests::{
         kinds::{DISRUPTION_BUDGET, DRAIN_RULE, POD},
     },
     scene::{
-        PACING_HOOK, Paper, Scene, annotate,
+        FakeVolume, PACING_HOOK, Scene, annotate,
         worlds::{Flags, with_flags},
     },
     unmoor::HOOK,
@@ -108,7 +108,7 @@ pub fn expect_reattachment(scene: &Scene, summary: &str) -> Result<()> {
 }
 
 /// Starts the deletion, and waits until Unmoor knows of the volume.
-pub fn delete_with(scene: &Scene, volume: &Paper) -> Result<()> {
+pub fn delete_with(scene: &Scene, volume: &FakeVolume) -> Result<()> {
     scene.shows(&[volume.idle()])?;
     scene.delete()?;
     let listed = |entry: &Value| entry["persistentVolume"] == *volume.object.name;
@@ -119,7 +119,7 @@ pub fn delete_with(scene: &Scene, volume: &Paper) -> Result<()> {
 }
 
 /// Starts the deletion of a Machine with this one volume, and detaches it properly.
-pub fn delete_and_detach(scene: &Scene, volume: &Paper) -> Result<()> {
+pub fn delete_and_detach(scene: &Scene, volume: &FakeVolume) -> Result<()> {
     volume.attach()?;
     delete_with(scene, volume)?;
     wait_followed(scene)?;
@@ -134,13 +134,13 @@ pub fn wait_followed(scene: &Scene) -> Result<()> {
 }
 
 /// A running pod with one attached volume, which a Pending pod is waiting for.
-pub struct Tenant {
-    pub volume: Paper,
+pub struct StatefulPod {
+    pub volume: FakeVolume,
     pub pod: Object,
     spec: Value,
 }
 
-impl Tenant {
+impl StatefulPod {
     pub fn is_evicted(&self) -> bool {
         self.pod.is_gone() || is_deleting(&self.pod.seen())
     }
@@ -173,21 +173,21 @@ impl Tenant {
     }
 }
 
-/// A Machine with the pre-drain hook and some tenants.
+/// A Machine with the pre-drain hook and some pods with volumes.
 pub struct Paced<'a> {
     pub scene: Scene<'a>,
-    pub tenants: Vec<Tenant>,
+    pub stateful_pods: Vec<StatefulPod>,
 }
 
 impl<'a> Paced<'a> {
-    pub fn new(world: &'a World, name: &str, tenants: usize) -> Result<Self> {
-        Self::of(Scene::new(world, name)?, tenants)
+    pub fn new(world: &'a World, name: &str, stateful_pods: usize) -> Result<Self> {
+        Self::of(Scene::new(world, name)?, stateful_pods)
     }
 
-    pub fn of(scene: Scene<'a>, tenants: usize) -> Result<Self> {
+    pub fn of(scene: Scene<'a>, stateful_pods: usize) -> Result<Self> {
         let world = scene.world;
         wait_pacing_hook(world, &scene)?;
-        let tenant = |index| {
+        let stateful_pod = |index| {
             let (volume, short) = (scene.volume()?, format!("db-{index}"));
             let name = scene.pod_object(&short).name;
             let pod = (world.workload.api).watched(POD, &world.namespace, &name)?;
@@ -196,24 +196,32 @@ impl<'a> Paced<'a> {
             })?;
             volume.attach()?;
             volume.want()?;
-            Ok(Tenant { volume, pod, spec })
+            Ok(StatefulPod { volume, pod, spec })
         };
-        let tenants = (0..tenants).map(tenant).collect::<Result<_>>()?;
-        let paced = Self { scene, tenants };
+        let stateful_pods = (0..stateful_pods)
+            .map(stateful_pod)
+            .collect::<Result<_>>()?;
+        let paced = Self {
+            scene,
+            stateful_pods,
+        };
         paced.report()?;
         Ok(paced)
     }
 
     /// Has the guest show the volumes of the pods that are still there.
     pub fn report(&self) -> Result<()> {
-        let running = self.tenants.iter().filter(|tenant| !tenant.is_evicted());
+        let running = self
+            .stateful_pods
+            .iter()
+            .filter(|stateful_pod| !stateful_pod.is_evicted());
         let traces: Vec<_> = running.map(|t| t.volume.mounted_for(&t.spec)).collect();
         self.scene.shows(&traces)
     }
 
     pub fn evicted(&self) -> Vec<usize> {
-        (0..self.tenants.len())
-            .filter(|&index| self.tenants[index].is_evicted())
+        (0..self.stateful_pods.len())
+            .filter(|&index| self.stateful_pods[index].is_evicted())
             .collect()
     }
 
@@ -235,9 +243,9 @@ impl<'a> Paced<'a> {
         )
     }
 
-    /// Waits until the Departure has this state for a tenant's pod.
+    /// Waits until the Departure has this state for a pod.
     pub fn wait_state(&self, index: usize, state: &str) -> Result<()> {
-        let pod = &self.tenants[index].pod;
+        let pod = &self.stateful_pods[index].pod;
         let name = format!("{}/{}", pod.namespace, pod.name);
         self.scene
             .wait_departure(&format!("{name} to be {state}"), |status| {
@@ -247,19 +255,19 @@ impl<'a> Paced<'a> {
         Ok(())
     }
 
-    /// Waits for a tenant's eviction, and takes its volume off the node.
+    /// Waits for a pod's eviction, and takes its volume off the node.
     pub fn detach(&self, index: usize) -> Result<()> {
-        let tenant = &self.tenants[index];
-        let what = format!("the eviction of {}", tenant.pod.name);
-        (self.scene.world).wait_until(&what, || Ok(tenant.is_evicted()))?;
+        let stateful_pod = &self.stateful_pods[index];
+        let what = format!("the eviction of {}", stateful_pod.pod.name);
+        (self.scene.world).wait_until(&what, || Ok(stateful_pod.is_evicted()))?;
         self.report()?;
-        tenant.volume.detach()
+        stateful_pod.volume.detach()
     }
 
     /// The same, and attaches it on the next node.
     pub fn relocate(&self, index: usize) -> Result<()> {
         self.detach(index)?;
-        self.tenants[index].arrives()
+        self.stateful_pods[index].arrives()
     }
 
     /// Waits for the pre-drain hook to go, for this recorded cause.
@@ -277,8 +285,8 @@ impl<'a> Paced<'a> {
     /// Checks that Cluster API's own drain evicts the rest, with no volume having moved, and that
     /// the deletion then ends well.
     pub fn finish_unpaced(&self) -> Result<()> {
-        self.wait_evicted(self.tenants.len())?;
-        (0..self.tenants.len()).try_for_each(|index| self.detach(index))?;
+        self.wait_evicted(self.stateful_pods.len())?;
+        (0..self.stateful_pods.len()).try_for_each(|index| self.detach(index))?;
         self.scene.finish()
     }
 }

@@ -61,7 +61,7 @@ fn a_pod_that_never_stops_gives_up_its_turn() -> Result<()> {
     let world = with_flags("stuck-pod", &[("--doubt-timeout", "3s")])?;
     annotate(&world.cluster, PACED_DRAIN, Some("true"))?;
     let (stuck, other) = (Paced::new(&world, "a", 1)?, Paced::new(&world, "b", 1)?);
-    let pod = &stuck.tenants[0].pod;
+    let pod = &stuck.stateful_pods[0].pod;
     pod.patch(&json!({ "metadata": { "finalizers": ["example.com/never"] } }))?;
     stuck.scene.delete()?;
     stuck.wait_evicted(1)?;
@@ -79,7 +79,7 @@ fn a_pod_that_never_stops_gives_up_its_turn() -> Result<()> {
 fn a_protected_pod_is_really_asked_to_leave() -> Result<()> {
     let world = world_with("real-eviction", PACED_DRAIN, "true")?;
     let paced = Paced::new(&world, "worker", 1)?;
-    paced.tenants[0].protect(&world)?;
+    paced.stateful_pods[0].protect(&world)?;
     let proxied = Proxied::start(&world, 0, PATIENT)?;
     paced.scene.delete()?;
     wait_until("an eviction", || {

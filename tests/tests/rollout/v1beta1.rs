@@ -117,7 +117,7 @@ fn a_paced_drain_follows_drain_rules_and_ends_in_a_reattachment() -> Result<()> 
     annotate(&world.cluster, PACED_DRAIN, Some("true"))?;
     annotate(&world.cluster, WAIT_FOR_REATTACH, Some("true"))?;
     let paced = Paced::new(&world, "worker", 2)?;
-    paced.tenants[0].rule(&world, &json!({ "behavior": "Drain", "order": 10 }))?;
+    paced.stateful_pods[0].rule(&world, &json!({ "behavior": "Drain", "order": 10 }))?;
     paced.scene.delete()?;
     assert_eq!(paced.wait_evicted(1)?, [1]);
     paced.stays_at(1)?;

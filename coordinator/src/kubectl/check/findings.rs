@@ -6,17 +6,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use unmoor_core::model::{
+    Cluster, Key, Mode,
+    names::{MODE_LABEL, SKIP_ANNOTATION},
+};
 use unmoor_proto::v1;
 
 use super::waits::Values;
 use crate::{
-    k8s::Key,
+    adapters::MissingPolicy,
     kubectl::{
-        fleet::Seen,
+        fleet::FleetMachine,
+        query,
         screen::{count, some_of},
     },
-    machines::{Cluster, Dialect, Mode},
-    names::{MODE_LABEL, SKIP_ANNOTATION},
 };
 
 pub struct Pool {
@@ -27,16 +30,17 @@ pub struct Pool {
 }
 
 pub struct Survey {
-    pub dialect: Dialect,
+    /// A Cluster with no Machines may be hibernating.
+    pub hibernates: bool,
     pub clusters: Vec<Cluster>,
-    pub machines: Vec<Seen>,
+    pub machines: Vec<FleetMachine>,
     pub pools: Vec<Pool>,
     /// Namespaces with a ClusterResourceSet that ships the agent, where there are such things.
     pub covered: Option<BTreeSet<String>>,
-    /// On Gardener, no admission policy makes the hook hold.
-    pub unenforced: bool,
+    /// The hook needs an admission policy to hold, and there is none.
+    pub missing_policy: Option<MissingPolicy>,
     /// What the coordinators say, or why none answered.
-    pub heard: Result<Vec<v1::Cluster>, String>,
+    pub heard: Result<Vec<v1::Cluster>, query::Error>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -71,6 +75,32 @@ pub enum Reason {
     AgentWarning,
     JournalLost,
 }
+
+unmoor_core::public_names!(Reason {
+    CoordinatorUnreachable => "CoordinatorUnreachable",
+    ClusterNotWatched => "ClusterNotWatched",
+    ClusterUnreachable => "ClusterUnreachable",
+    CloudUnreachable => "CloudUnreachable",
+    AgentMissing => "AgentMissing",
+    NamespaceNotCovered => "NamespaceNotCovered",
+    PolicyMissing => "PolicyMissing",
+    InvalidMode => "InvalidMode",
+    InvalidAnnotation => "InvalidAnnotation",
+    NotOptedIn => "NotOptedIn",
+    ObserveMode => "ObserveMode",
+    HookMissing => "HookMissing",
+    Skipped => "Skipped",
+    PoolWithoutMachines => "PoolWithoutMachines",
+    UnexplainedDisk => "UnexplainedDisk",
+    AgentProblem => "AgentProblem",
+    SnapshotTruncated => "SnapshotTruncated",
+    DeviceLeft => "DeviceLeft",
+    MountLeft => "MountLeft",
+    VolumeInDoubt => "VolumeInDoubt",
+    NoProfile => "NoProfile",
+    AgentWarning => "AgentWarning",
+    JournalLost => "JournalLost",
+});
 
 #[derive(Clone, Serialize)]
 pub struct Subject {
@@ -146,15 +176,16 @@ impl Survey {
                 ),
             );
         }
-        if self.unenforced {
-            findings.push(Subject::new("ValidatingAdmissionPolicy", &Key::global("unmoor")).fault(
-                Reason::PolicyMissing,
-                "No admission policy of Unmoor's is in force, so machine-controller-manager deletes \
-                 VMs despite the hook.".into(),
-                "Install the chart with machineAPI=gardener.",
-            ));
+        if let Some(missing) = self.missing_policy {
+            findings.push(
+                Subject::new("ValidatingAdmissionPolicy", &Key::global("unmoor")).fault(
+                    Reason::PolicyMissing,
+                    missing.message.into(),
+                    missing.next_step,
+                ),
+            );
         }
-        let mut running: BTreeMap<&Key, Vec<&Seen>> = BTreeMap::new();
+        let mut running: BTreeMap<&Key, Vec<&FleetMachine>> = BTreeMap::new();
         for seen in self
             .machines
             .iter()
@@ -200,7 +231,7 @@ impl Survey {
         findings
     }
 
-    fn witnesses(&self, cluster: &Cluster, machines: &[&Seen]) -> Vec<Finding> {
+    fn witnesses(&self, cluster: &Cluster, machines: &[&FleetMachine]) -> Vec<Finding> {
         let (key, subject) = (&cluster.key, Subject::new("Cluster", &cluster.key));
         let Ok(heard) = &self.heard else {
             return Vec::new();
@@ -226,8 +257,8 @@ impl Survey {
             );
             // A Cluster that is still being created has no API server yet.
             let young = !machines.is_empty() && machines.iter().all(|m| m.machine.node.is_none());
-            // Nor has a shoot in hibernation.
-            let asleep = machines.is_empty() && self.dialect == Dialect::Gardener;
+            // Nor has one in hibernation.
+            let asleep = machines.is_empty() && self.hibernates;
             findings.push(finding.fault_if(!young && !asleep));
         }
         findings.extend(silence(heard.cloud.as_ref()).map(|cause| {
@@ -273,9 +304,9 @@ impl Survey {
     }
 }
 
-fn unprotected(cluster: &Cluster, machines: &[&Seen]) -> Vec<Finding> {
+fn unprotected(cluster: &Cluster, machines: &[&FleetMachine]) -> Vec<Finding> {
     let subject = Subject::new("Cluster", &cluster.key);
-    let about = |reason, cause: &str, step: &str, pick: &dyn Fn(&Seen) -> bool| {
+    let about = |reason, cause: &str, step: &str, pick: &dyn Fn(&FleetMachine) -> bool| {
         let picked = machines.iter().filter(|seen| pick(seen));
         let machines: Vec<String> = picked.map(|seen| seen.machine.key.name.clone()).collect();
         let message = match machines.len() {
@@ -292,7 +323,7 @@ fn unprotected(cluster: &Cluster, machines: &[&Seen]) -> Vec<Finding> {
         }
     };
     let enforce = format!("To protect it, label it {MODE_LABEL}=enforce.");
-    let unhooked = |seen: &Seen| !seen.machine.is_hooked();
+    let unhooked = |seen: &FleetMachine| !seen.machine.is_hooked();
     match cluster.mode {
         Mode::Off => {
             vec![
@@ -317,8 +348,8 @@ fn unprotected(cluster: &Cluster, machines: &[&Seen]) -> Vec<Finding> {
             )]
         }
         Mode::Enforce => {
-            let paused = |seen: &Seen| cluster.paused || seen.paused;
-            let lacking = |seen: &Seen| unhooked(seen) && !seen.machine.skip;
+            let paused = |seen: &FleetMachine| cluster.paused || seen.paused;
+            let lacking = |seen: &FleetMachine| unhooked(seen) && !seen.machine.skip;
             let mut findings = vec![
                 about(
                     Reason::HookMissing,

@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use unmoor_core::model::Key;
 use unmoor_proto::v1::Forecast;
 
 use super::findings::Subject;
-use crate::{
-    k8s::Key,
-    kubectl::screen::{count, some_of},
-};
+use crate::kubectl::screen::{count, some_of};
 
 const EXAMPLES: usize = 3;
 

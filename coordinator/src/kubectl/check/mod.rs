@@ -9,6 +9,10 @@ use std::{collections::HashSet, io, time::Duration};
 
 use kube::ResourceExt;
 use serde::Serialize;
+use unmoor_core::{
+    model::{Key, Mode, slim::decode},
+    slim,
+};
 use unmoor_proto::v1::{Contact, Forecast};
 
 use self::{
@@ -18,14 +22,11 @@ use self::{
 use super::{
     Error,
     cli::{Check, Format},
-    fleet::{Fleet, Share, is_ours, is_shoot},
+    fleet::{Fleet, Selection, is_ours},
     query,
     screen::{self, Cell, Columns, DIM, GREEN, PLAIN, Page, RED, YELLOW, cell, count},
 };
-use crate::{
-    k8s::{Fields, Key, Kind},
-    machines::{Dialect, Mode},
-};
+use crate::k8s::{Kind, key_of};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,10 +43,22 @@ struct Report {
     unasked: Vec<Unasked>,
 }
 
+slim! {
+    struct PoolSpec {
+        cluster_name: String,
+        replicas: Option<u64>,
+    }
+
+    struct BindingSpec {
+        policy_name: String,
+        validation_actions: Vec<String>,
+    }
+}
+
 pub async fn run(fleet: &Fleet, options: &Check, format: Format) -> Result<bool, Error> {
-    let share = fleet.share(&options.reach);
-    let survey = survey(fleet, &share).await?;
-    let forecasts = forecasts(fleet, &share, &survey, options.timeout).await;
+    let selection = fleet.selection(&options.reach);
+    let survey = survey(fleet, &selection).await?;
+    let forecasts = forecasts(fleet, &selection, &survey, options.timeout).await;
     let mut findings = survey.findings();
     findings.extend(waits::findings(&forecasts));
     let report = Report {
@@ -65,51 +78,56 @@ pub async fn run(fleet: &Fleet, options: &Check, format: Format) -> Result<bool,
     };
     match format {
         Format::Json => screen::json("Check", &report)?,
-        Format::Text => render(&report, &share)?.print()?,
+        Format::Text => render(&report, &selection)?.print()?,
     }
     Ok(report.ok)
 }
 
-async fn survey(fleet: &Fleet, share: &Share) -> Result<Survey, Error> {
-    let machines = fleet.machines(share).await?;
-    let mut clusters = fleet.clusters(share).await?;
-    let (mut pools, mut covered, mut unenforced) = (Vec::new(), None, false);
-    if fleet.dialect == Dialect::Gardener {
-        clusters.retain(|it| is_shoot(it, &machines));
-        unenforced = !has_policy(fleet).await?;
-    } else {
-        pools = fleet
-            .objects(&fleet.dialect.kind("MachinePool", "machinepools"), share)
-            .await?;
-        let sets = fleet.agent_sets(share).await?;
+async fn survey(fleet: &Fleet, selection: &Selection) -> Result<Survey, Error> {
+    let machines = fleet.machines(selection).await?;
+    let mut clusters = fleet.clusters(selection).await?;
+    fleet.retain_real(&mut clusters, &machines);
+    let features = fleet.adapter.features();
+    let (mut pools, mut covered, mut missing_policy) = (Vec::new(), None, None);
+    if features.admission_policy.is_some() && !has_policy(fleet).await? {
+        missing_policy = features.admission_policy;
+    }
+    if let Some(kind) = &features.pools {
+        pools = fleet.list_objects(kind, selection).await?;
+    }
+    if features.agent_sets.is_some() {
+        let sets = fleet.agent_sets(selection).await?;
         covered = Some(sets.into_iter().map(|set| set.namespace).collect());
     }
     Ok(Survey {
-        dialect: fleet.dialect,
+        hibernates: features.hibernates,
         machines,
         clusters,
-        unenforced,
+        missing_policy,
         pools: (pools.iter())
-            .map(|pool| Pool {
-                key: Key::of(pool),
-                cluster: pool.data.text("/spec/clusterName").to_owned(),
-                empty: pool.data.number("/spec/replicas") == Some(0),
+            .map(|pool| {
+                let spec: PoolSpec = decode(&pool.data["spec"]);
+                Pool {
+                    key: key_of(pool),
+                    cluster: spec.cluster_name,
+                    empty: spec.replicas == Some(0),
+                }
             })
             .collect(),
         covered,
-        heard: (query::clusters(fleet, share).await).map_err(|error| error.to_string()),
+        heard: query::clusters(fleet, selection).await,
     })
 }
 
 /// One for each running Machine of an opted-in Cluster that has a Node.
 async fn forecasts(
     fleet: &Fleet,
-    share: &Share,
+    selection: &Selection,
     survey: &Survey,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Vec<Forecast> {
     let answer = match &survey.heard {
-        Ok(_) => (query::forecasts(fleet, share, patience).await).map_err(|it| it.to_string()),
+        Ok(_) => query::forecasts(fleet, selection, time_limit).await,
         // That is a finding already.
         Err(_) => Ok(Vec::new()),
     };
@@ -119,14 +137,14 @@ async fn forecasts(
         .collect();
     let running = (survey.machines.iter().map(|seen| &seen.machine))
         .filter(|it| it.deleted_at.is_none() && !it.skip && opted_in.contains(&it.cluster));
-    unasked::account_for(running, answer)
+    unasked::complete_forecasts(running, answer)
 }
 
 /// Whether a binding that denies puts one of Unmoor's admission policies in force.
 async fn has_policy(fleet: &Fleet) -> Result<bool, Error> {
     let list = async |kind, plural| {
         let kind = Kind::new("admissionregistration.k8s.io/v1", kind, plural);
-        fleet.objects(&kind, &Share::default()).await
+        fleet.list_objects(&kind, &Selection::default()).await
     };
     let policies = list("ValidatingAdmissionPolicy", "validatingadmissionpolicies").await?;
     let bindings = list(
@@ -135,17 +153,15 @@ async fn has_policy(fleet: &Fleet) -> Result<bool, Error> {
     )
     .await?;
     Ok(policies.iter().filter(|it| is_ours(it)).any(|policy| {
-        bindings.iter().map(|it| &it.data).any(|binding| {
-            binding.text("/spec/policyName") == policy.name_any()
-                && binding
-                    .items("/spec/validationActions")
-                    .iter()
-                    .any(|it| it == "Deny")
+        bindings.iter().any(|binding| {
+            let spec: BindingSpec = decode(&binding.data["spec"]);
+            spec.policy_name == policy.name_any()
+                && spec.validation_actions.iter().any(|it| it == "Deny")
         })
     }))
 }
 
-fn render(report: &Report, share: &Share) -> io::Result<Page> {
+fn render(report: &Report, selection: &Selection) -> io::Result<Page> {
     let mut page = Page::new();
     let mut columns = Columns::default();
     columns.fit(&screen::titles(&["warning"]));
@@ -160,7 +176,7 @@ fn render(report: &Report, share: &Share) -> io::Result<Page> {
             Severity::Fault => cell("fault", RED.bold()),
             Severity::Warning => cell("warning", YELLOW.bold()),
         };
-        let title = format!("{}: {:?}", named(&it.subject), it.reason);
+        let title = format!("{}: {}", named(&it.subject), it.reason);
         tell(&mut page, severity, title, &it.message, &it.next_step);
         if let Some(values) = &it.values {
             page.block(
@@ -173,7 +189,7 @@ fn render(report: &Report, share: &Share) -> io::Result<Page> {
     for it in (report.unasked.iter()).filter(|it| it.reason != Cause::NoAgent) {
         let (label, title) = (
             cell("unasked", YELLOW.bold()),
-            format!("{}: {:?}", named(&it.subject), it.reason),
+            format!("{}: {}", named(&it.subject), it.reason),
         );
         tell(&mut page, label, title, &it.message, it.next_step);
     }
@@ -186,7 +202,7 @@ fn render(report: &Report, share: &Share) -> io::Result<Page> {
         count(report.findings.len() - faults, "warning")
     );
     let text = format!(
-        "Unmoor's hook is on {} of {} in {}, in {share}.",
+        "Unmoor's hook is on {} of {} in {}, in {selection}.",
         report.hooked_machines,
         count(report.machines, "Machine"),
         count(report.clusters, "Cluster")
@@ -204,4 +220,13 @@ fn render(report: &Report, share: &Share) -> io::Result<Page> {
 fn named(subject: &Subject) -> String {
     let key = Key::new(subject.namespace.clone().unwrap_or_default(), &subject.name);
     format!("{} {key}", subject.kind).trim_end().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn public_names_are_the_same_in_text_and_in_json() {
+        super::findings::Reason::assert_names_match_json();
+        super::Cause::assert_names_match_json();
+    }
 }

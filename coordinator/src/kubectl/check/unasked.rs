@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
+use unmoor_core::model::Machine;
 use unmoor_proto::v1::{Contact, Forecast};
 
 use super::{findings::Subject, group::Group};
-use crate::machines::Machine;
+use crate::kubectl::query;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Cause {
@@ -16,6 +17,14 @@ pub enum Cause {
     OutOfTime,
     NoForecast,
 }
+
+unmoor_core::public_names!(Cause {
+    AgentUnreachable => "AgentUnreachable",
+    AgentSilent => "AgentSilent",
+    NoAgent => "NoAgent",
+    OutOfTime => "OutOfTime",
+    NoForecast => "NoForecast",
+});
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,11 +40,15 @@ pub struct Unasked {
 
 /// One forecast for each Machine that has a Node. Where no coordinator gave one, it has no contact,
 /// and says why if that is known.
-pub fn account_for<'a>(
+pub fn complete_forecasts<'a>(
     machines: impl Iterator<Item = &'a Machine>,
-    answer: Result<Vec<Forecast>, String>,
+    answer: Result<Vec<Forecast>, query::Error>,
 ) -> Vec<Forecast> {
-    let cause = answer.as_ref().err().cloned().unwrap_or_default();
+    let cause = answer
+        .as_ref()
+        .err()
+        .map(ToString::to_string)
+        .unwrap_or_default();
     let mut given: HashMap<_, _> = (answer.unwrap_or_default().into_iter())
         .map(|it| ((it.namespace.clone(), it.machine.clone()), it))
         .collect();

@@ -6,13 +6,17 @@ use kube::{
     api::{DynamicObject, ListParams},
 };
 use serde::Serialize;
+use unmoor_core::model::{Cluster, Key, slim::decode};
 
 use super::IN_FLIGHT;
 use crate::{
-    k8s::{self, Api, Fields, Key, Kind, kubeconfig},
+    adapters,
+    k8s::{
+        self, Api, Kind, key_of, kubeconfig,
+        pods::{ControllerSpec, PodSpec},
+    },
     kubectl::{PART_OF, cli::Disarm, fleet::deployments},
-    machines::{Cluster, Dialect},
-    workload::read_kubeconfig,
+    witnesses::workload::{self, read_kubeconfig},
 };
 
 #[derive(Serialize)]
@@ -43,16 +47,17 @@ pub async fn remove(management: &Api, clusters: &[Cluster], options: &Disarm) ->
                 .await
                 .err()
                 .map(|e| e.to_string()),
-            Err(cause) => Some(cause),
+            Err(cause) => Some(cause.to_string()),
         };
         visit
     });
     visits.buffered(IN_FLIGHT).collect().await
 }
 
-async fn connect(management: &Api, secret: &Key) -> Result<Api, String> {
+async fn connect(management: &Api, secret: &Key) -> Result<Api, workload::Error> {
     let bytes = read_kubeconfig(management, secret).await?;
-    (kubeconfig::workload(&bytes).await).map_err(|e| format!("cannot use Secret {secret}: {e}"))
+    (kubeconfig::workload(&bytes).await)
+        .map_err(|e| workload::Error::BadKubeconfig(secret.clone(), e.into()))
 }
 
 impl Visit {
@@ -60,7 +65,7 @@ impl Visit {
         let account = &options.agent_service_account;
         let mut delete = async |kind: &Kind, label: &str, object: &DynamicObject| {
             if !options.dry_run {
-                api.delete(kind, &Key::of(object), object.uid()).await?;
+                api.delete(kind, &key_of(object), object.uid()).await?;
             }
             self.removed.push(format!("{label} {}", object.name_any()));
             Ok::<(), k8s::Error>(())
@@ -95,12 +100,11 @@ fn daemon_sets() -> Kind {
 
 /// Whether this is the agent's DaemonSet, or a pod of it.
 fn is_agent(object: &DynamicObject, account: &Key) -> bool {
-    [
-        "/spec/template/spec/serviceAccountName",
-        "/spec/serviceAccountName",
-    ]
-    .iter()
-    .any(|field| object.data.text(field) == account.name)
+    let spec = &object.data["spec"];
+    let specs: [PodSpec; 2] = [decode::<ControllerSpec>(spec).template.spec, decode(spec)];
+    specs
+        .iter()
+        .any(|it| it.service_account_name == account.name)
 }
 
 /// Anything else that lives there keeps the namespace. In a cluster that manages itself, or others,
@@ -114,17 +118,17 @@ async fn reason_to_keep(
     if namespace.labels().get(label).is_none_or(|it| it != value) {
         return Ok(Some(format!("it lacks the label {label}={value}")));
     }
-    for kind in [
+    // A cluster that manages itself may keep its own Cluster here.
+    let clusters = (adapters::all().iter().map(|it| it.clusters())).filter(|it| !it.is_namespace());
+    let usual = [
         deployments(),
         daemon_sets(),
         Kind::new("apps/v1", "StatefulSet", "statefulsets"),
         Kind::pods(),
         Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
         Kind::new("batch/v1", "CronJob", "cronjobs"),
-        // A cluster that manages itself may keep its own Cluster here.
-        Dialect::V1Beta2.clusters(),
-        Dialect::V1Beta1.clusters(),
-    ] {
+    ];
+    for kind in usual.into_iter().chain(clusters) {
         let found = match api
             .list(&kind, &account.namespace, &ListParams::default())
             .await

@@ -2,24 +2,25 @@
 
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{
     ResourceExt,
     api::{DynamicObject, ListParams},
     core::Selector,
 };
-use serde_json::Value;
 use tokio::time::{Instant, sleep};
+use unmoor_core::model::{Cluster, Key, Mode, names, slim::decode};
 
 use super::{Error, report::Report};
 use crate::{
-    k8s::{self, Api, Fields, Key, Kind},
+    k8s::{
+        self, Api, Kind, key_of,
+        pods::{Container, ControllerSpec, phase},
+    },
     kubectl::{
         COORDINATOR_SELECTOR,
-        fleet::{Fleet, Share, deployments},
+        fleet::{Fleet, Selection, deployments},
         screen::{self, PLAIN, some_of, span},
     },
-    machines::{Cluster, Mode},
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -27,15 +28,15 @@ const POLL: Duration = Duration::from_millis(500);
 pub struct Coordinator {
     pub key: Key,
     pub replicas: u64,
-    serves: Share,
+    serves: Selection,
     pod_selector: String,
 }
 
-/// The operator has named it, so it is stopped even if it serves more than `share`.
+/// The operator has named it, so it is stopped even if it serves more than `selection`.
 pub async fn named(
     fleet: &Fleet,
     key: &Key,
-    share: &Share,
+    selection: &Selection,
     report: &mut Report,
 ) -> Result<Vec<Coordinator>, k8s::Error> {
     let Some(found) = fleet.api.get(&deployments(), key).await? else {
@@ -45,9 +46,9 @@ pub async fn named(
         return Ok(Vec::new());
     };
     let coordinator = Coordinator::read(&found);
-    if !share.contains(&coordinator.serves) {
+    if !selection.contains(&coordinator.serves) {
         report.warnings.push(format!(
-            "Coordinator {key} serves {}. While it is stopped, hooked Machines outside {share} \
+            "Coordinator {key} serves {}. While it is stopped, hooked Machines outside {selection} \
              cannot finish deleting.",
             coordinator.serves
         ));
@@ -55,11 +56,11 @@ pub async fn named(
     Ok(vec![coordinator])
 }
 
-/// Those that serve nothing outside `share`. Any other keeps running, since the hooks that it has
+/// Those that serve nothing outside `selection`. Any other keeps running, since the hooks that it has
 /// elsewhere need it, and so it must have no reason to put these back.
 pub async fn discover(
     fleet: &Fleet,
-    share: &Share,
+    selection: &Selection,
     clusters: &[Cluster],
     report: &mut Report,
 ) -> Result<Vec<Coordinator>, Error> {
@@ -67,7 +68,7 @@ pub async fn discover(
     let found = fleet.api.list(&deployments(), "", &params).await;
     let (within, wider): (Vec<_>, Vec<_>) = (found.map_err(Error::Search)?.iter())
         .map(Coordinator::read)
-        .partition(|coordinator| share.contains(&coordinator.serves));
+        .partition(|coordinator| selection.contains(&coordinator.serves));
     for coordinator in wider.into_iter().filter(Coordinator::is_up) {
         let Coordinator { key, serves, .. } = coordinator;
         let served = |cluster: &&Cluster| serves.admits(&cluster.key, &cluster.labels);
@@ -85,13 +86,13 @@ pub async fn discover(
                     "kubectl{} -n {} label {} {} {}-",
                     fleet.flags,
                     first.namespace,
-                    fleet.dialect.clusters().resource(),
+                    fleet.adapter.clusters().resource(),
                     names.join(" "),
-                    crate::names::MODE_LABEL
+                    names::MODE_LABEL
                 ),
             });
         }
-        if serves.contains(share) || clusters.iter().any(|cluster| served(&cluster)) {
+        if serves.contains(selection) || clusters.iter().any(|cluster| served(&cluster)) {
             let warning = format!("Coordinator {key} keeps running, since it serves {serves}.");
             report.warnings.push(warning);
         }
@@ -101,15 +102,14 @@ pub async fn discover(
 
 impl Coordinator {
     fn read(deployment: &DynamicObject) -> Self {
-        let data = &deployment.data;
-        let containers = data.items("/spec/template/spec/containers");
+        let spec: ControllerSpec = decode(&deployment.data["spec"]);
+        let containers = &spec.template.spec.containers;
         let setting = |flag, variable| containers.iter().find_map(|c| setting(c, flag, variable));
-        let selector = serde_json::from_value::<LabelSelector>(data["spec"]["selector"].clone());
-        let selector = selector.ok().and_then(|it| Selector::try_from(it).ok());
+        let selector = spec.selector.and_then(|it| Selector::try_from(it).ok());
         Self {
-            key: Key::of(deployment),
-            replicas: data.number("/spec/replicas").unwrap_or(1),
-            serves: Share {
+            key: key_of(deployment),
+            replicas: spec.replicas.unwrap_or(1),
+            serves: Selection {
                 namespace: setting("--namespace", "UNMOOR_NAMESPACE"),
                 filter: setting("--watch-filter", "UNMOOR_WATCH_FILTER"),
             },
@@ -130,7 +130,7 @@ impl Coordinator {
         }
     }
 
-    pub async fn wait_gone(&self, api: &Api, limit: Duration) -> Result<(), String> {
+    pub async fn wait_gone(&self, api: &Api, limit: Duration) -> Result<(), Error> {
         let (key, began) = (&self.key, Instant::now());
         let mut announced = false;
         loop {
@@ -140,10 +140,8 @@ impl Coordinator {
                 Err(error) => error.to_string(),
             };
             if began.elapsed() >= limit {
-                let limit = span(limit);
-                return Err(format!(
-                    "After {limit}, Deployment {key} may still have pods that put hooks back: {cause}"
-                ));
+                let (limit, key) = (span(limit), key.clone());
+                return Err(Error::StillRunning { limit, key, cause });
             }
             if !std::mem::replace(&mut announced, true) {
                 screen::aside("", PLAIN, &format!("Waiting for the pods of {key} to go."));
@@ -159,7 +157,7 @@ impl Coordinator {
             .await?;
         // The Job that runs this very command may carry the same labels.
         found.retain(|pod| {
-            !matches!(pod.data.text("/status/phase"), "Succeeded" | "Failed")
+            !matches!(&*phase(pod), "Succeeded" | "Failed")
                 && pod.owner_references().iter().all(|it| it.kind != "Job")
         });
         Ok(found.iter().map(ResourceExt::name_any).collect())
@@ -168,15 +166,13 @@ impl Coordinator {
 
 /// A setting that the container spells out. One that it takes from elsewhere reads as not set,
 /// which errs towards a coordinator that serves more.
-fn setting(container: &Value, flag: &str, variable: &str) -> Option<String> {
-    let words = (container.items("/command").iter()).chain(container.items("/args"));
-    let mut words = words
-        .filter_map(Value::as_str)
-        .flat_map(|word| word.splitn(2, '='));
+fn setting(container: &Container, flag: &str, variable: &str) -> Option<String> {
+    let mut words =
+        (container.command.iter().chain(&container.args)).flat_map(|word| word.splitn(2, '='));
     let from_flag = words.find(|word| *word == flag).and_then(|_| words.next());
-    let from_variable = (container.items("/env").iter())
-        .rfind(|entry| entry.text("/name") == variable)
-        .map(|entry| entry.text("/value"));
+    let from_variable = (container.env.iter())
+        .rfind(|entry| entry.name == variable)
+        .map(|entry| &*entry.value);
     (from_flag.or(from_variable))
         .filter(|value| !value.is_empty() && !value.contains("$("))
         .map(str::to_owned)
@@ -204,7 +200,7 @@ mod tests {
                 None,
             ),
         ] {
-            let found = setting(&container, "--namespace", "UNMOOR_NAMESPACE");
+            let found = setting(&decode(&container), "--namespace", "UNMOOR_NAMESPACE");
             assert_eq!(found.as_deref(), expected, "{container}");
         }
     }

@@ -12,24 +12,23 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use serde_json::{Map, Value, json};
+use unmoor_core::{
+    decide::departure::Override,
+    model::{Cluster, Key},
+};
 
 use self::{
     coordinator::Coordinator,
     report::{Report, Stripped},
 };
 use super::{
-    account::Account,
     cli::{Disarm, Format},
-    fleet::{Fleet, Seen, Share, is_shoot},
+    fleet::{Fleet, FleetMachine, Selection},
+    machine_report::MachineReport,
     release,
     screen::{self, DIM, Page, RED, YELLOW, count},
 };
-use crate::{
-    departure::Override,
-    k8s::{self, Key},
-    machines::{Cluster, Dialect},
-    time::Time,
-};
+use crate::k8s::{self, clock};
 
 const IN_FLIGHT: usize = 16;
 /// Time for a coordinator that was overlooked, or a MachineSet, to put a hook back.
@@ -51,24 +50,30 @@ pub enum Error {
         serves: String,
         command: String,
     },
+    #[error("After {limit}, Deployment {key} may still have pods that put hooks back: {cause}")]
+    StillRunning {
+        limit: String,
+        key: Key,
+        cause: String,
+    },
 }
 
 struct Plan {
     coordinators: Vec<Coordinator>,
-    marked: Vec<Seen>,
+    marked: Vec<FleetMachine>,
     /// The deleting Machines that lose their hook.
-    held: Vec<Account>,
+    held: Vec<MachineReport>,
     clusters: Vec<Cluster>,
 }
 
 pub async fn run(fleet: &Fleet, options: &Disarm, format: Format) -> Result<bool, super::Error> {
-    let share = fleet.share(&options.reach);
+    let selection = fleet.selection(&options.reach);
     let mut report = Report::new(options.dry_run);
-    let plan = Plan::make(fleet, &share, options, &mut report).await?;
-    templates::find(fleet, &share, &plan.clusters, &mut report).await;
+    let plan = Plan::make(fleet, &selection, options, &mut report).await?;
+    templates::find(fleet, &selection, &plan.clusters, &mut report).await;
     let stops = plan.coordinators.iter().any(Coordinator::is_up);
     if !options.dry_run && (stops || options.agents || !plan.marked.is_empty()) {
-        plan.announce(&share, options, &report.warnings)?;
+        plan.announce(&selection, options, &report.warnings)?;
     }
 
     if options.dry_run {
@@ -85,34 +90,36 @@ pub async fn run(fleet: &Fleet, options: &Disarm, format: Format) -> Result<bool
                 Ok(()) => {
                     report.stopped(coordinator);
                     let gone = coordinator.wait_gone(&fleet.api, options.timeout).await;
-                    report.problems.extend(gone.err());
+                    report
+                        .problems
+                        .extend(gone.err().map(|error| error.to_string()));
                 }
             }
         }
         record_overrides(fleet, &plan.held, &mut report).await;
-        strip_all(fleet, &share, &mut report).await;
+        strip_all(fleet, &selection, &mut report).await;
     }
     if options.agents {
         let sets = report.or_warn(
             "ClusterResourceSets went unchecked",
-            fleet.agent_sets(&share).await,
+            fleet.agent_sets(&selection).await,
         );
         report.warnings.extend(sets.iter().map(|set| {
             format!("ClusterResourceSet {set} can still ship the agent. Uninstall the chart to remove it.")
         }));
         report.clusters = agents::remove(&fleet.api, &plan.clusters, options).await;
     }
-    report.print(&share, format)
+    report.print(&selection, format)
 }
 
 impl Plan {
     async fn make(
         fleet: &Fleet,
-        share: &Share,
+        selection: &Selection,
         options: &Disarm,
         report: &mut Report,
     ) -> Result<Self, super::Error> {
-        let all = match fleet.machines(share).await {
+        let all = match fleet.machines(selection).await {
             // Helm must be able to uninstall from a cluster that serves no Machines any more.
             Err(error @ super::Error::NoMachines) => {
                 report.warnings.push(error.to_string());
@@ -120,25 +127,23 @@ impl Plan {
             }
             listed => listed?,
         };
-        let marked: Vec<Seen> =
+        let marked: Vec<FleetMachine> =
             (all.iter().filter(|seen| !seen.marks.is_empty()).cloned()).collect();
-        let mut clusters = match fleet.clusters(share).await {
+        let mut clusters = match fleet.clusters(selection).await {
             Err(error) if options.agents || options.coordinator.is_none() => {
                 return Err(error.into());
             }
             listed => report.or_warn("control plane templates went unchecked", listed),
         };
-        if fleet.dialect == Dialect::Gardener {
-            clusters.retain(|it| is_shoot(it, &all));
-        }
-        let records = report.or_warn("releases go unrecorded", fleet.records(share).await);
+        fleet.retain_real(&mut clusters, &all);
+        let records = report.or_warn("releases go unrecorded", fleet.records(selection).await);
         let held = (marked.iter())
             .filter(|seen| seen.machine.deleted_at.is_some() && seen.machine.is_hooked())
-            .map(|seen| Account::present(seen, seen.record(&records), Time::now()))
+            .map(|seen| MachineReport::present(seen, seen.record(&records), clock::now()))
             .collect();
         let coordinators = match &options.coordinator {
-            Some(key) => coordinator::named(fleet, key, share, report).await?,
-            None => coordinator::discover(fleet, share, &clusters, report).await?,
+            Some(key) => coordinator::named(fleet, key, selection, report).await?,
+            None => coordinator::discover(fleet, selection, &clusters, report).await?,
         };
         Ok(Self {
             coordinators,
@@ -151,13 +156,13 @@ impl Plan {
     /// Says what is about to happen, and asks unless told not to.
     fn announce(
         &self,
-        share: &Share,
+        selection: &Selection,
         options: &Disarm,
         warnings: &[String],
     ) -> Result<(), super::Error> {
         let mut page = Page::new();
         if !options.yes {
-            page.say(&format!("In {share}, this will:"));
+            page.say(&format!("In {selection}, this will:"));
             let mut step = |text: String| page.item("  * ", DIM, &text);
             for coordinator in self.coordinators.iter().filter(|it| it.is_up()) {
                 step(format!("scale Deployment {} to 0", coordinator.key));
@@ -192,9 +197,9 @@ impl Plan {
     }
 }
 
-async fn record_overrides(fleet: &Fleet, held: &[Account], report: &mut Report) {
+async fn record_overrides(fleet: &Fleet, held: &[MachineReport], report: &mut Report) {
     let departures: Vec<Key> = (held.iter())
-        .filter_map(|account| Some(Key::new(&account.namespace, account.departure.as_ref()?)))
+        .filter_map(|it| Some(Key::new(&it.namespace, it.departure.as_ref()?)))
         .collect();
     if departures.is_empty() {
         return;
@@ -202,7 +207,7 @@ async fn record_overrides(fleet: &Fleet, held: &[Account], report: &mut Report) 
     let overridden = Override {
         by: release::whoami(&fleet.api).await,
         reason: "kubectl unmoor disarm".into(),
-        at: Time::now(),
+        at: clock::now(),
     };
     for departure in &departures {
         let recorded = release::record(&fleet.api, departure, &overridden).await;
@@ -211,11 +216,17 @@ async fn record_overrides(fleet: &Fleet, held: &[Account], report: &mut Report) 
 }
 
 /// Ends with a list that shows no mark, or else with a problem for each Machine that has one.
-async fn strip_all(fleet: &Fleet, share: &Share, report: &mut Report) {
+async fn strip_all(fleet: &Fleet, selection: &Selection, report: &mut Report) {
     let mut failures = Vec::new();
     for round in 0..=ROUNDS {
-        let mut marked: Vec<Seen> = match fleet.list(&fleet.dialect.machines(), share).await {
-            Ok(machines) => machines,
+        let mut marked: Vec<_> = match fleet
+            .list_objects(&fleet.adapter.machines(), selection)
+            .await
+        {
+            Ok(objects) => objects
+                .iter()
+                .map(|it| FleetMachine::read(fleet.adapter, it))
+                .collect(),
             Err(error) => return report.problems.push(format!("Hooks may be left: {error}")),
         };
         marked.retain(|seen| !seen.marks.is_empty());
@@ -239,14 +250,14 @@ async fn strip_all(fleet: &Fleet, share: &Share, report: &mut Report) {
 }
 
 /// Needs no precondition: it is right for any version of any Machine by this name.
-async fn strip(fleet: &Fleet, seen: &Seen) -> Result<(), k8s::Error> {
+async fn strip(fleet: &Fleet, seen: &FleetMachine) -> Result<(), k8s::Error> {
     let annotations: Map<String, Value> = (seen.marks.iter())
         .map(|mark| (mark.clone(), Value::Null))
         .collect();
     let patch = json!({ "metadata": { "annotations": annotations } });
     match (fleet
         .api
-        .merge(&fleet.dialect.machines(), &seen.machine.key, patch))
+        .merge(&fleet.adapter.machines(), &seen.machine.key, patch))
     .await
     {
         Err(error) if !error.is_stale() => Err(error),

@@ -10,7 +10,7 @@ use crate::{
     kubectl::{
         Error,
         cli::Format,
-        fleet::{Seen, Share},
+        fleet::{FleetMachine, Selection},
         screen::{self, GREEN, PLAIN, Page, RED, YELLOW, count, some_of},
     },
 };
@@ -49,7 +49,7 @@ pub struct Stripped {
 }
 
 impl Stripped {
-    pub fn of(seen: &Seen) -> Self {
+    pub fn of(seen: &FleetMachine) -> Self {
         Self {
             namespace: seen.machine.key.namespace.clone(),
             name: seen.machine.key.name.clone(),
@@ -87,7 +87,7 @@ impl Report {
         });
     }
 
-    pub fn left(&mut self, marked: &[Seen], failures: &[String]) {
+    pub fn left(&mut self, marked: &[FleetMachine], failures: &[String]) {
         self.remaining = marked.iter().map(Stripped::of).collect();
         let names: Vec<String> = self.remaining.iter().map(Stripped::label).collect();
         let cause = failures.first().map_or(
@@ -102,7 +102,7 @@ impl Report {
     }
 
     /// Returns whether all is well.
-    pub fn print(mut self, share: &Share, format: Format) -> Result<bool, Error> {
+    pub fn print(mut self, selection: &Selection, format: Format) -> Result<bool, Error> {
         self.problems.extend(self.templates.iter().map(|it| {
             format!(
                 "{} {}/{} has Unmoor's hook in {}. Remove it there, or its Machines get a hook \
@@ -124,12 +124,12 @@ impl Report {
         self.ok = self.problems.is_empty();
         match format {
             Format::Json => screen::json("Disarm", &self)?,
-            Format::Text => self.render(share).print()?,
+            Format::Text => self.render(selection).print()?,
         }
         Ok(self.ok)
     }
 
-    fn render(&self, share: &Share) -> Page {
+    fn render(&self, selection: &Selection) -> Page {
         let mut page = Page::new();
         let [scaled, removed, released] = if self.dry_run {
             ["Would scale", "Would remove", "Would let go"]
@@ -183,7 +183,9 @@ impl Report {
             page.item("error: ", RED.bold(), problem);
         }
         if self.verified && self.templates.is_empty() {
-            let place = share.to_string().replace("all namespaces", "any namespace");
+            let place = selection
+                .to_string()
+                .replace("all namespaces", "any namespace");
             page.item("Verified: ", GREEN, &format!("no hook is left in {place}."));
         }
         page

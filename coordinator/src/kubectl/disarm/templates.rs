@@ -4,23 +4,14 @@ use futures::{StreamExt, stream};
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Serialize;
 use serde_json::Value;
+use unmoor_core::model::{Cluster, Key};
 
 use super::{IN_FLIGHT, report::Report};
 use crate::{
-    gardener,
-    k8s::Key,
-    kubectl::fleet::{Fleet, Share},
-    machines::{Cluster, Dialect},
-    names::CAPI_HOOKS,
+    adapters,
+    k8s::key_of,
+    kubectl::fleet::{Fleet, Selection},
 };
-
-const KINDS: [(&str, &str); 5] = [
-    ("ClusterClass", "clusterclasses"),
-    ("Cluster", "clusters"),
-    ("MachineDeployment", "machinedeployments"),
-    ("MachinePool", "machinepools"),
-    ("MachineSet", "machinesets"),
-];
 
 #[derive(Serialize)]
 pub struct Template {
@@ -31,21 +22,14 @@ pub struct Template {
     pub field: String,
 }
 
-pub async fn find(fleet: &Fleet, share: &Share, clusters: &[Cluster], report: &mut Report) {
+pub async fn find(fleet: &Fleet, selection: &Selection, clusters: &[Cluster], report: &mut Report) {
     const UNCHECKED: &str = "some templates went unchecked";
-    for (kind, plural) in KINDS {
-        if fleet.dialect == Dialect::Gardener
-            && !["MachineDeployment", "MachineSet"].contains(&kind)
-        {
-            continue;
-        }
-        let listed = fleet
-            .objects(&fleet.dialect.kind(kind, plural), share)
-            .await;
+    for kind in fleet.adapter.features().templates {
+        let listed = fleet.list_objects(&kind, selection).await;
         for object in report.or_warn(UNCHECKED, listed) {
             // Such a MachineSet only follows its owner.
             if (object.owner_references().iter()).all(|owner| owner.kind != "MachineDeployment") {
-                report.templates.extend(inside(kind, &object));
+                report.templates.extend(inside(kind.name(), &object));
             }
         }
     }
@@ -68,7 +52,7 @@ pub async fn find(fleet: &Fleet, share: &Share, clusters: &[Cluster], report: &m
 fn inside(kind: &str, object: &DynamicObject) -> Vec<Template> {
     let mut fields = Vec::new();
     search(&object.data["spec"], "spec", &mut fields);
-    let Key { namespace, name } = Key::of(object);
+    let Key { namespace, name } = key_of(object);
     let template = |field| Template {
         kind: kind.to_owned(),
         namespace: namespace.clone(),
@@ -84,7 +68,7 @@ fn search(value: &Value, path: &str, found: &mut Vec<String>) {
         Value::Object(map)
             if map
                 .keys()
-                .any(|key| CAPI_HOOKS.contains(&key.as_str()) || gardener::is_hook(key)) =>
+                .any(|key| adapters::all().iter().any(|it| it.is_hook(key))) =>
         {
             found.push(path.to_owned());
         }

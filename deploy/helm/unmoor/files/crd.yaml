@@ -124,6 +124,11 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              heldUntil:
+                description: When the hold ends if the evidence stays as it is. Absent if it has no limit.
+                format: date-time
+                nullable: true
+                type: string
               hooked:
                 default: false
                 description: The Machine carried Unmoor's hook. Without it, Unmoor only records.

@@ -36,13 +36,13 @@ struct Heard {
 }
 
 /// Dropping it cuts the stream.
-pub struct Line {
+pub struct RawStream {
     reports: mpsc::Sender<ReportRequest>,
     heard: Arc<Mutex<Heard>>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Line {
+impl RawStream {
     /// An accepted stream of the scene's node, on a connection of its own.
     pub fn dial(scene: &Scene) -> Result<Self> {
         let channel = connect(scene.coordinator, &scene.coordinator.certificate.ca)?;

@@ -1,0 +1,132 @@
+//! A deletion that is not in a paced drain. The Departure is written first, then the conditions,
+//! and only then is the hook removed.
+
+use super::{LostEvidence, Next, Planner, Request, Write, conditions};
+use crate::{
+    decide::{
+        departure::RecordedPhase,
+        paced::Handover,
+        verdict::{Effect, Reason, Verdict, bullets_of},
+    },
+    model::{Condition, ConditionTarget, Event, Evidence, Infrastructure, Stage, Vm},
+};
+
+const INFRASTRUCTURE_DELETED: &str = "The infrastructure is being deleted despite Unmoor's hook.";
+
+impl Planner<'_> {
+    pub(super) fn hold_or_release(&mut self, mut verdict: Verdict) -> Result<Next, Request> {
+        let (evidence, hooked) = (self.evidence, self.input.machine.is_hooked());
+        if let Some(drain) = &mut self.status.paced_drain {
+            drain.handed_over.get_or_insert(Handover::OptedOut);
+        }
+        let protects = hooked && evidence.at_hook && evidence.vm != Vm::Gone;
+        let lost = (self.input.lost.filter(|_| protects))
+            .map(|lost| hold_for_lost_evidence(lost, evidence, &mut verdict));
+        if hooked {
+            self.await_reattach(&mut verdict)?;
+        }
+        let message = lost.unwrap_or_else(|| verdict.message(evidence));
+        (self.status).record(evidence, &verdict, message, hooked, self.now);
+        self.note_reattachment();
+        if !hooked {
+            self.warn_of_would_hold();
+            self.save();
+            return Ok(Next::Review(verdict.review_at));
+        }
+
+        self.warn_of_bypass(&verdict)?;
+        self.save();
+        self.set_conditions();
+        if verdict.release {
+            if let Some(it) = self.status.reattachment.as_ref().filter(|it| it.gave_up()) {
+                let event = Event::warning("Release", &it.reason.to_string(), &it.message);
+                self.writes.push(Write::OptionalEvent(event));
+            }
+            self.writes.push(Write::Release);
+            return Ok(Next::Done);
+        }
+        if evidence.at_hook {
+            self.announce_hold(&verdict);
+        }
+        Ok(Next::Review(verdict.review_at))
+    }
+
+    /// With no hook, all that can be done is to say that there would have been a hold.
+    fn warn_of_would_hold(&mut self) {
+        let is_new = self.status.would_hold != self.input.departure.would_hold;
+        if is_new && self.input.machine.stage >= Stage::Hook {
+            let event = Event::warning("Observe", "WouldHaveHeld", &self.status.message);
+            self.writes.push(Write::Event(event));
+        }
+    }
+
+    /// Someone has deleted the VM, or its InfraMachine, while the hook was protecting something.
+    fn warn_of_bypass(&mut self, verdict: &Verdict) -> Result<(), Request> {
+        let bypassed = self.input.observed.surroundings.infrastructure != Infrastructure::Present
+            && (self.status.remaining_volumes > 0
+                || self.input.departure.phase == RecordedPhase::Held)
+            && verdict.reason != Reason::Detached;
+        if !bypassed || self.status.has_noted(INFRASTRUCTURE_DELETED) {
+            return Ok(());
+        }
+        let note = format!("{INFRASTRUCTURE_DELETED} {}", self.status.message);
+        let event = Box::new(Event::warning("Hold", "InfrastructureDeleted", &note));
+        if self.ask(self.replies.bypass_warning, Request::WarnOfBypass(event))? {
+            self.status.note(INFRASTRUCTURE_DELETED.into(), self.now);
+        }
+        Ok(())
+    }
+
+    fn announce_hold(&mut self, verdict: &Verdict) {
+        let (reason, message) = match self.status.reattachment.as_ref() {
+            Some(wait) if verdict.deferred => (wait.reason.to_string(), &wait.message),
+            _ => (verdict.reason.to_string(), &self.status.message),
+        };
+        if !self.was_announced(&reason) {
+            let grave = verdict.effect == Effect::Doubt || verdict.reason <= Reason::DrainSkipped;
+            let event =
+                Event::warning("Hold", &reason, message).warning_if(grave && !verdict.deferred);
+            self.writes.push(Write::AnnounceHold(event));
+        }
+    }
+
+    /// Whether the pass before held for this reason, and got as far as showing it. Posting an Event
+    /// again does no harm, so this only saves a request and a line in the log.
+    fn was_announced(&self, reason: &str) -> bool {
+        let before = self.input.departure;
+        let shown = match (self.input.conditions, self.input.observed.current_node()) {
+            (ConditionTarget::Machine(_), _) => &self.input.machine.conditions,
+            (ConditionTarget::Node, Some(node)) => &node.conditions,
+            (ConditionTarget::Node, None) => return before.message == self.status.message,
+        };
+        let is_shown = |it: &Condition| {
+            (shown.iter()).any(|old| (&old.reason, &old.message) == (&it.reason, &it.message))
+        };
+        before.is_holding()
+            && before
+                .hold()
+                .is_some_and(|(held_for, _)| held_for == reason)
+            && conditions(before).iter().all(is_shown)
+    }
+}
+
+/// What cannot be read may name a volume at risk, so any verdict becomes a hold. Returns its message.
+fn hold_for_lost_evidence(
+    lost: LostEvidence<'_>,
+    evidence: &Evidence,
+    verdict: &mut Verdict,
+) -> String {
+    let LostEvidence { departure, field } = lost;
+    let usual = verdict.message(evidence);
+    if verdict.effect != Effect::Hold {
+        (verdict.reason, verdict.effect) = (Reason::GuestUnknown, Effect::Hold);
+    }
+    (verdict.release, verdict.review_at) = (false, None);
+    let headline = format!(
+        "Held: this release of Unmoor cannot read {field} of Departure {departure}, which may name \
+         volumes that no witness sees now. Run the release that wrote it; or check the volumes that \
+         it names, then delete it to have the Machine judged afresh."
+    );
+    let lines: Vec<_> = [&*headline].into_iter().chain(bullets_of(&usual)).collect();
+    lines.join("\n* ")
+}

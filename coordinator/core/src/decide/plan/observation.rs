@@ -1,0 +1,97 @@
+//! What one pass read about a deleting Machine, and the evidence that makes.
+
+use crate::model::{
+    Attachments, Cluster, Evidence, Finding, HookStage, Infrastructure, Machine, Node, NodeMatch,
+    Readiness, Surroundings, View, Vm, Volume, Witnesses,
+    platform::{CloudReading, Power},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Observation {
+    pub surroundings: Surroundings,
+    pub stage: HookStage,
+    pub view: View,
+    pub cloud: CloudReading,
+    /// An agent speaks for this very machine.
+    pub has_agent: bool,
+    /// The snapshot answers a request sent after live reads of the cloud side.
+    pub fresh: bool,
+    /// What each witness says about the machine as a whole.
+    pub said: Witnesses,
+    pub volumes: Vec<Volume>,
+    /// Of these volumes and of those that the Departure follows. `None` if that cannot be told.
+    pub attachments: Option<Attachments>,
+}
+
+impl Observation {
+    /// The Machine's own Node, unless all that is known of it comes from a broken mirror.
+    pub fn current_node(&self) -> Option<&Node> {
+        self.view.own_node().filter(|_| self.view.current)
+    }
+
+    pub(super) fn evidence(&self, machine: &Machine, cluster: &Cluster) -> Evidence {
+        let mut evidence = Evidence {
+            node: machine.node.clone(),
+            at_hook: self.stage.reached,
+            progress: self.stage.progress.clone(),
+            undrained_pods: self.stage.undrained_pods.clone(),
+            fresh: self.fresh,
+            said: self.said.clone(),
+            volumes: self.volumes.clone(),
+            cluster_deleting: cluster.deleting || self.surroundings.teardown,
+            wait_excluded: machine.wait_excluded,
+            ..Evidence::default()
+        };
+        if machine.node.is_none() {
+            return evidence;
+        }
+        if self.only_kubernetes_sees_volumes() {
+            evidence.progress.extend(machine.wait_hint.as_deref());
+        }
+        let node = self.view.own_node();
+        let (vm, down) = self.vm(machine);
+        evidence.vm = vm;
+        evidence.node_down = down.map(str::to_owned);
+        evidence.windows = node.is_some_and(|node| node.windows);
+        evidence.node_gone = self.view.node_match == NodeMatch::Gone;
+        evidence.no_agent = !self.has_agent;
+        if machine.node_unconfirmed && evidence.node_gone && self.volumes.is_empty() {
+            evidence.node = None;
+        }
+        // Silence is not enough for the taint: the node may be alive behind a partition, and writing.
+        evidence.out_of_service = machine.is_hooked()
+            && cluster.out_of_service
+            && vm == Vm::Off
+            && node.is_some_and(|node| node.readiness != Readiness::Ready);
+        evidence
+    }
+
+    fn only_kubernetes_sees_volumes(&self) -> bool {
+        let all = || self.volumes.iter().map(|volume| &volume.said);
+        all().any(|said| said.kubernetes.finding.sees_volume())
+            && all().all(|said| {
+                said.guest.finding == Finding::Clear && !said.cloud.finding.sees_volume()
+            })
+    }
+
+    /// The state of the VM, and why its Node will never unmount anything, if that is so.
+    fn vm(&self, machine: &Machine) -> (Vm, Option<&'static str>) {
+        let attached = (self.volumes.iter()).any(|it| it.said.cloud.finding == Finding::Attached);
+        match (self.surroundings.infrastructure, self.cloud.power()) {
+            (Infrastructure::Gone, _) if machine.infrastructure.is_some() => {
+                (Vm::Gone, Some("the InfraMachine is gone"))
+            }
+            (Infrastructure::Gone, _) | (_, Power::Gone) => (Vm::Gone, Some("the VM is gone")),
+            (_, Power::Off) if attached => (
+                Vm::Off,
+                Some("the VM is powered off, and its disks stay attached to it"),
+            ),
+            (_, Power::Off) => (Vm::Off, Some("the VM is powered off")),
+            // Without a hook this is the ordinary deletion, which must be judged as if it were held.
+            (Infrastructure::Deleting, _) if machine.is_hooked() => {
+                (Vm::MayBeRunning, Some("the InfraMachine is being deleted"))
+            }
+            _ => (Vm::MayBeRunning, self.view.node_match.down()),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! A Machine, whichever controller owns it. An adapter fills it in.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Key, Time, names, platform::ScopePin, text::differ};
+
+/// How far the Machine's controller has come with the deletion.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Stage {
+    #[default]
+    Running,
+    Draining,
+    /// All that is left is to delete the VM.
+    Hook,
+    /// It is deleting the infrastructure, or what comes after.
+    PastHook,
+}
+
+/// Which VM a Machine is. Stored as JSON in an annotation, since Node objects get reused and
+/// `clusterctl move` drops a Machine's status.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    pub version: u32,
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    pub node: String,
+    #[serde(rename = "nodeUID")]
+    pub node_uid: String,
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: String,
+    /// The UID of the workload cluster's Namespace `kube-system`, where that is known.
+    #[serde(rename = "clusterUID", skip_serializing_if = "String::is_empty")]
+    pub cluster_uid: String,
+}
+
+impl Identity {
+    pub const VERSION: u32 = 1;
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+#[allow(clippy::struct_excessive_bools, reason = "independent facts")]
+pub struct Machine {
+    pub key: Key,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: Option<i64>,
+    pub labels: BTreeMap<String, String>,
+    pub cluster: Key,
+    pub provider_id: String,
+    pub provider_id_match: ProviderIdMatch,
+    pub node: Option<String>,
+    /// `node` is only the name that its Node is expected to take.
+    pub node_unconfirmed: bool,
+    pub identity: Option<Identity>,
+    /// Where the cloud witness has seen its VM.
+    pub cloud_scope: Option<ScopePin>,
+    pub infrastructure: Option<Reference>,
+    /// Unmoor's hook annotations, with their values.
+    pub hooks: Vec<(String, String)>,
+    pub skip: bool,
+    pub paused: bool,
+    /// Its controller says that it is paused, which it also is while its Cluster is.
+    pub reported_paused: bool,
+    /// When its controller last noted the end of a pause.
+    pub unpaused_at: Option<Time>,
+    pub deleted_at: Option<Time>,
+    pub stage: Stage,
+    /// What its controller is doing, in words.
+    pub progress: &'static str,
+    /// To add to `progress` if only Kubernetes' own records keep that controller waiting.
+    pub wait_hint: Option<String>,
+    pub drain: DrainStatus,
+    /// Why the user wants no wait for its volumes.
+    pub wait_excluded: Option<&'static str>,
+    pub detach_timeout: Option<Duration>,
+    pub detach_wait_since: Option<Time>,
+    /// The conditions that Unmoor has set on it.
+    pub conditions: Vec<Condition>,
+}
+
+impl Machine {
+    /// Whether it has the hook that keeps its VM.
+    pub fn is_hooked(&self) -> bool {
+        (self.hooks.iter()).any(|(key, _)| key != names::PRE_DRAIN_HOOK)
+    }
+
+    /// Whether it has the hook for a paced drain.
+    pub fn is_paced(&self) -> bool {
+        (self.hooks.iter()).any(|(key, _)| key == names::PRE_DRAIN_HOOK)
+    }
+
+    /// Whether the drain is Unmoor's to do now.
+    pub fn is_pacing(&self) -> bool {
+        self.is_paced() && self.drain.due
+    }
+
+    /// Whether a Node with this providerID is known to be some other VM.
+    pub fn is_other_vm(&self, provider_id: &str) -> bool {
+        let [own, other] =
+            [&*self.provider_id, provider_id].map(|id| match self.provider_id_match {
+                ProviderIdMatch::Whole => id,
+                ProviderIdMatch::LastSegment => id.rsplit('/').next().unwrap_or_default(),
+            });
+        differ(own, other)
+    }
+
+    pub fn cluster_index(cluster: &Key) -> String {
+        cluster.to_string()
+    }
+
+    pub fn node_index(cluster: &Key, node: &str) -> String {
+        format!("{cluster}/{node}")
+    }
+}
+
+/// How to tell whether a Node's providerID is a Machine's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ProviderIdMatch {
+    #[default]
+    Whole,
+    /// Before the last `/`, one may name a region where the other names a zone.
+    LastSegment,
+}
+
+/// A reference to a provider's object in the same namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reference {
+    pub group: String,
+    pub kind: String,
+    pub name: String,
+}
+
+/// What a Machine says about its drain.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DrainStatus {
+    pub excluded: bool,
+    /// Its controller has come to the drain: it waits for pre-drain hooks or, if it has none, drains.
+    pub due: bool,
+    /// A pre-drain hook that is not Unmoor's.
+    pub other_hook: Option<String>,
+    pub started: Option<Time>,
+    pub timeout: Option<Duration>,
+    /// From the deprecated `DrainingSucceeded` condition, where it is still written.
+    pub finished: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Infrastructure {
+    /// It exists, or could not be read. A failed read must not count as a reason to release.
+    #[default]
+    Present,
+    Deleting,
+    Gone,
+}
+
+/// What the objects around a deleting Machine say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Surroundings {
+    pub infrastructure: Infrastructure,
+    /// The whole cluster is being deleted, although its Cluster object may not say so.
+    pub teardown: bool,
+    /// The control plane has no Machines by design, as on EKS, or could not be read to tell.
+    pub control_plane_may_be_external: bool,
+}
+
+/// An adapter's answer to whether a deletion is waiting for nothing but Unmoor.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HookStage {
+    pub reached: bool,
+    /// What the Machine's controller is doing until then.
+    pub progress: String,
+    /// Drainable pods that remain because the drain was skipped for no known cause.
+    pub undrained_pods: Vec<String>,
+}

@@ -1,0 +1,34 @@
+//! Plain types for what the coordinator reads and writes. They name no client and no Machine API.
+
+mod catalog;
+mod cluster;
+pub mod drivers;
+mod facts;
+mod key;
+mod machine;
+pub mod names;
+mod notice;
+mod objects;
+pub mod platform;
+mod pod;
+pub mod slim;
+pub mod source;
+pub mod text;
+mod time;
+mod view;
+
+pub use catalog::{Catalog, Lookups};
+pub use cluster::{Cluster, DrainPacing, Mode, Reattach};
+pub use facts::*;
+pub use key::{Key, Wake};
+pub use machine::{
+    DrainStatus, HookStage, Identity, Infrastructure, Machine, ProviderIdMatch, Reference, Stage,
+    Surroundings,
+};
+pub use notice::{Condition, ConditionTarget, Event};
+pub use objects::{
+    Attachment, Attachments, CsiDriver, LOCAL_PLUGIN, Node, PersistentVolume, Readiness, claim_key,
+};
+pub use pod::{Pod, Treatment};
+pub use time::Time;
+pub use view::{NodeMatch, Unreadable, View};

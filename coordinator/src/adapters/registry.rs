@@ -1,0 +1,62 @@
+//! The list of adapters, and the flags that choose and configure them.
+
+use clap::{Args, ValueEnum};
+
+use super::{
+    Adapter,
+    capi::ClusterApi,
+    gardener::{self, Gardener},
+};
+use crate::k8s::{self, Api};
+
+/// The choice that `--machine-api` offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum MachineApi {
+    /// Cluster API if it is installed, else Gardener
+    #[default]
+    Auto,
+    ClusterApi,
+    Gardener,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct HookFlags {
+    /// The hook annotation on Gardener's Machines is PREFIX/unmoor
+    #[arg(long, env = "UNMOOR_GARDENER_HOOK_PREFIX", value_name = "PREFIX", default_value = "suspend-instance-deletion.node.machine.sapcloud.io", value_parser = gardener::hook_prefix)]
+    pub(super) gardener_hook_prefix: String,
+}
+
+/// Every adapter, in the order in which `auto` tries them.
+pub fn all() -> &'static [&'static dyn Adapter] {
+    MachineApi::Auto.adapters()
+}
+
+impl MachineApi {
+    /// Best first.
+    fn adapters(self) -> &'static [&'static dyn Adapter] {
+        match self {
+            Self::Auto => &[&ClusterApi::V1Beta2, &ClusterApi::V1Beta1, &Gardener],
+            Self::ClusterApi => &[&ClusterApi::V1Beta2, &ClusterApi::V1Beta1],
+            Self::Gardener => &[&Gardener],
+        }
+    }
+
+    /// What to do if no Machines are served.
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::Auto => "install Cluster API 1.9 or later, or machine-controller-manager",
+            Self::ClusterApi => "install Cluster API 1.9 or later",
+            Self::Gardener => "install machine-controller-manager",
+        }
+    }
+
+    /// The best adapter whose Machines are served or, if there is none, the best of all.
+    pub async fn discover(self, api: &Api) -> Result<&'static dyn Adapter, k8s::Error> {
+        for adapter in self.adapters() {
+            if api.serves(&adapter.machines()).await? {
+                return Ok(*adapter);
+            }
+        }
+        Ok(self.adapters()[0])
+    }
+}

@@ -1,0 +1,79 @@
+//! Observing only the cluster that a Machine belongs to, whatever its kubeconfig Secret leads to.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use unmoor_core::{
+    decide::plan::Observation,
+    model::{Cluster, Finding, Machine, names::CLUSTER_UID_ANNOTATION},
+};
+
+use crate::{
+    engine::Engine,
+    k8s::departures::Stored,
+    witnesses::workload::{self, Workload},
+};
+
+impl Engine {
+    /// Returns the workload cluster that the rest of the pass may use, what was observed, and when
+    /// the cloud next wants asking. If the Secret leads to another cluster than the Machine's, the
+    /// first is a stand-in that fails every request.
+    pub(in crate::engine) async fn observe_own_cluster(
+        &self,
+        machine: &Machine,
+        cluster: &Cluster,
+        workload: Arc<Workload>,
+        record: &mut Stored,
+    ) -> (Arc<Workload>, Observation, Option<Instant>) {
+        let pinned = (machine.identity.as_ref()).map(|pin| pin.cluster_uid.as_str());
+        let expected = (pinned.filter(|uid| !uid.is_empty()))
+            .or(record.annotation(CLUSTER_UID_ANNOTATION))
+            .map(str::to_owned);
+        let (expected, swaps) = (expected.as_deref(), workload.swaps());
+        let cause = if let Err(cause) = workload.check_cached_identity(machine, expected) {
+            cause
+        } else {
+            let (observed, next_look) =
+                (self.observe(machine, cluster, &workload, &record.status)).await;
+            match check(&workload, machine, expected, &observed).await {
+                Ok(()) if workload.swaps() == swaps => {
+                    if let Some(uid) = workload
+                        .uid()
+                        .filter(|_| expected.is_none() && answered(&observed))
+                    {
+                        record.annotate(CLUSTER_UID_ANNOTATION, uid);
+                    }
+                    return (workload, observed, next_look);
+                }
+                Ok(()) => workload::Error::Swapped,
+                Err(cause) => cause,
+            }
+        };
+        let stand_in = workload.unreachable(cause);
+        let (observed, next_look) =
+            (self.observe(machine, cluster, &stand_in, &record.status)).await;
+        (stand_in, observed, next_look)
+    }
+}
+
+fn answered(observed: &Observation) -> bool {
+    observed.said.kubernetes.finding == Finding::Clear
+}
+
+/// Fails unless what was observed came from the cluster with the `expected` UID.
+async fn check(
+    workload: &Workload,
+    machine: &Machine,
+    expected: Option<&str>,
+    observed: &Observation,
+) -> Result<(), workload::Error> {
+    let pin = machine.identity.as_ref();
+    let has_own_node =
+        (pin.zip(observed.current_node())).is_some_and(|(pin, node)| pin.node_uid == node.uid);
+    match expected {
+        _ if has_own_node => Ok(()),
+        // One address can come to serve another cluster, with no change to the Secret.
+        Some(expected) if answered(observed) => workload.check_identity(expected).await,
+        _ => workload.check_cached_identity(machine, expected),
+    }
+}

@@ -1,0 +1,251 @@
+//! One pass over one Machine.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use unmoor_core::{
+    decide::{
+        departure::Ending,
+        plan::{
+            Input, LostEvidence, Next, Times,
+            lifecycle::{self, Route},
+        },
+    },
+    model::{
+        Cluster, Key, Machine, Mode, Stage,
+        names::{STEPPED_ANNOTATION, WATCH_FILTER_LABEL},
+    },
+};
+
+use super::{Engine, Requeue, apply::Applier};
+use crate::{
+    adapters::writes,
+    k8s::{self, clock, departures::Stored},
+    witnesses::cloud::Pinning,
+};
+
+const MIN_CLOSE_RETRY: Duration = Duration::from_secs(1);
+const MAX_CLOSE_RETRY: Duration = Duration::from_mins(1);
+/// Pods, the InfraMachine and whatever a watch has lost wake nothing, so a timer does.
+const RECHECK: Duration = Duration::from_secs(5);
+/// With many deletions under way that timer slows down, so that together they make this many passes.
+const RECHECKS_PER_SECOND: u32 = 10;
+
+impl Engine {
+    /// After a failure the mirror may be what is wrong, so a retry reads live.
+    pub(super) async fn reconcile(&self, key: &Key, retrying: bool) -> Requeue {
+        let later =
+            || (self.departures.unsaved_for(key) / 2).clamp(MIN_CLOSE_RETRY, MAX_CLOSE_RETRY);
+        // A failure with the record of an earlier deletion must not stop the pass.
+        let expiry = Box::pin(self.close_records(key))
+            .await
+            .unwrap_or_else(|error| {
+                if !error.is_stale() {
+                    tracing::warn!(%error, "cannot close a Departure");
+                }
+                Some(later())
+            });
+        let unsaved = Box::pin(self.follow_moves(key))
+            .await
+            .err()
+            .map(|_| later());
+        let expiry = expiry.into_iter().chain(unsaved).min();
+        let Some(cached) = self.machines.get(key) else {
+            self.clouds.forget(key);
+            return Ok(expiry);
+        };
+        let cluster = self.clusters.get(&cached.cluster);
+        let opted_in = cluster.as_ref().is_some_and(|c| c.mode != Mode::Off);
+        let records = self.departures.known(key);
+        let closed =
+            |record: &Stored| record.spec.machine_uid == cached.uid && record.status.is_over();
+        if cached.hooks.is_empty()
+            && (records.iter().any(closed) || (!opted_in && records.is_empty()))
+        {
+            return Ok(expiry);
+        }
+        let next = match cluster {
+            Some(cluster) if opted_in && cached.stage == Stage::Running && !retrying => {
+                self.protect(&cached, &cluster).await?
+            }
+            _ => Box::pin(self.reconcile_live(&cached)).await?,
+        };
+        Ok(next.into_iter().chain(expiry).min())
+    }
+
+    async fn reconcile_live(&self, cached: &Machine) -> Requeue {
+        let (machine, cluster) = futures::try_join!(
+            self.adapter.get_machine(&self.api, &cached.key),
+            self.adapter.get_cluster(&self.api, &cached.cluster),
+        )?;
+        let Some(machine) = machine.filter(|it| it.uid == cached.uid) else {
+            return Ok(None);
+        };
+        let is_watched = |cluster: &Cluster| {
+            (self.settings.watch_filter.as_ref())
+                .is_none_or(|value| cluster.labels.get(WATCH_FILTER_LABEL) == Some(value))
+        };
+        match cluster {
+            // With no Cluster there are no witnesses to ask, and no label that could opt out.
+            None if machine.stage > Stage::Running => self.opt_out(&machine).await,
+            None => Ok(None),
+            Some(cluster) if !is_watched(&cluster) => Ok(None),
+            Some(cluster) if machine.stage == Stage::Running => {
+                self.protect(&machine, &cluster).await
+            }
+            Some(cluster) => match lifecycle::route(&machine, &cluster) {
+                Route::Pause => self.pause(&machine).await,
+                Route::OptOut => self.opt_out(&machine).await,
+                Route::RemovePacingHook => {
+                    self.unhook(&machine).await?;
+                    Ok(Some(Duration::ZERO))
+                }
+                Route::Judge => Box::pin(self.judge(&machine, &cluster)).await,
+            },
+        }
+    }
+
+    /// Puts the hook on a running Machine, ahead of its deletion, and pins which VM it is.
+    async fn protect(&self, machine: &Machine, cluster: &Cluster) -> Requeue {
+        if machine.paused || cluster.paused {
+            return Ok(None);
+        }
+        let (mode, hook) = (lifecycle::mode(machine, cluster), self.hook());
+        let hooks = lifecycle::wanted_hooks(machine, cluster, &hook);
+        let pin = || {
+            (self.workloads.of(cluster).zip(machine.node.as_ref()))
+                .filter(|_| mode != Mode::Off)
+                .and_then(|(it, node)| it.cached_node(machine, node).pin(machine, it.uid()))
+        };
+        let (api, mut stored) = (&self.background, machine.clone());
+        if !writes::hook_changes(machine, &hooks).is_empty() || pin().is_some() {
+            // The pin is worked out again after the wait, since the Node may be known by then.
+            let _permit = self.protecting.acquire().await;
+            stored = (self.adapter.set_hooks(api, machine, &hooks, pin().as_ref())).await?;
+            self.machines.wrote(&machine.key, machine, stored.clone());
+        }
+        if stored.hooks != machine.hooks {
+            let (hooked, paced) = (stored.is_hooked(), stored.is_paced());
+            tracing::info!(mode = mode.as_str(), hooked, paced, "hook changed");
+        }
+        if mode == Mode::Off || machine.cloud_scope.is_some() {
+            return Ok(None);
+        }
+        match self.clouds.find_scope(&stored, cluster).await {
+            Pinning::Found(scope) => {
+                writes::pin_scope(self.adapter, api, &stored, &scope).await?;
+                self.clouds.forget(&machine.key);
+                Ok(None)
+            }
+            Pinning::Retry(after) => Ok(Some(after)),
+            Pinning::NotAsked => Ok(None),
+        }
+    }
+
+    /// Observes a deleting Machine, plans and applies.
+    async fn judge(&self, machine: &Machine, cluster: &Cluster) -> Requeue {
+        let mut record = self.departures.load_or_begin(machine).await?;
+        if !machine.is_hooked() && record.status.hooked {
+            self.conclude(&mut record, false).await?;
+            return Ok(None);
+        }
+        if !machine.is_hooked() && record.status.outcome.is_some() {
+            self.departures.flush(&machine.key, &machine.uid).await?;
+            return Ok(None);
+        }
+        let Some(workload) = self.workloads.of(cluster) else {
+            // The Cluster's watch has yet to deliver what the live read showed.
+            return Ok(Some(RECHECK));
+        };
+        let observing = self.observe_own_cluster(machine, cluster, workload, &mut record);
+        let (workload, observed, next_look) = Box::pin(observing).await;
+        self.metrics.count_silences(&observed.said);
+        if let Some(node) = &machine.node {
+            record.spec.node.clone_from(node);
+        }
+
+        let (times, before) = (self.times(&mut record), record.clone());
+        let input = Input {
+            machine,
+            cluster,
+            observed: &observed,
+            departure: &before.status,
+            lost: (before.lost.as_deref()).map(|field| LostEvidence {
+                departure: &before.key,
+                field,
+            }),
+            conditions: self.adapter.condition_target(),
+            timeouts: self.settings.timeouts(),
+            times,
+        };
+        let applier = Applier::new(self, &workload, machine.clone(), record);
+        let Next::Review(review_at) = Box::pin(applier.run(&input)).await? else {
+            return Ok(None);
+        };
+        // Machines that were deleted together must not come due together.
+        let recheck = RECHECK.max(self.recheck_spread().mul_f64(0.5 + fastrand::f64()));
+        let review = review_at.map(|at| at.since(clock::now()));
+        let look = next_look.map(|at| at - Instant::now());
+        Ok([review, look, Some(recheck)].into_iter().flatten().min())
+    }
+
+    async fn pause(&self, machine: &Machine) -> Requeue {
+        let found = self.departures.load(&machine.key, &machine.uid).await?;
+        if let Some(mut record) = found.filter(|record| !record.status.is_over()) {
+            let (Times { now, step, .. }, mut status) =
+                (self.times(&mut record), record.status.clone());
+            status.step_clocks(step, now);
+            status.pause(now);
+            self.departures.save(&mut record, status).await?;
+        }
+        Ok(Some(RECHECK * 6))
+    }
+
+    async fn opt_out(&self, machine: &Machine) -> Requeue {
+        let found = self.departures.load(&machine.key, &machine.uid).await?;
+        let mut open = found.filter(|record| !record.status.is_over());
+        if let Some(record) = &mut open {
+            let mut status = record.status.clone();
+            status.end(Ending::OptedOut, clock::now());
+            self.departures.save(record, status).await?;
+        }
+        self.unhook(machine).await?;
+        if let Some(record) = &mut open {
+            self.conclude(record, false).await?;
+        }
+        Ok(None)
+    }
+
+    pub(super) fn hook(&self) -> String {
+        self.adapter.hook(&self.settings.hooks)
+    }
+
+    pub(super) async fn unhook(&self, machine: &Machine) -> Result<Machine, k8s::Error> {
+        self.adapter.set_hooks(&self.api, machine, &[], None).await
+    }
+
+    /// Reads the clock, and notes on the record that its next status allows for every step so far.
+    /// That note is saved with the status, so a write that is lost or repeated moves the clocks once.
+    fn times(&self, record: &mut Stored) -> Times {
+        let reading = clock::read();
+        let start = self.role.active_since().unwrap_or(reading);
+        let (run, stepped) = (format!("{}/", start.now.millis()), reading.stepped);
+        let allowed_for = (record.annotation(STEPPED_ANNOTATION))
+            .and_then(|note| note.strip_prefix(&run)?.parse().ok())
+            .unwrap_or(start.stepped);
+        if stepped != allowed_for {
+            record.annotate(STEPPED_ANNOTATION, format!("{run}{stepped}"));
+        }
+        Times {
+            now: reading.now,
+            started: start.now.moved(stepped - start.stepped),
+            step: stepped - allowed_for,
+        }
+    }
+
+    /// How far apart one Machine's rechecks must be on average.
+    pub(super) fn recheck_spread(&self) -> Duration {
+        let deletions = u32::try_from(self.departures.working()).unwrap_or(u32::MAX);
+        Duration::from_secs(1) / RECHECKS_PER_SECOND * deletions
+    }
+}

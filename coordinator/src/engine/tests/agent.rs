@@ -1,0 +1,64 @@
+//! An agent that dials in over loopback, and reports whatever the test gives it.
+
+use tokio::{
+    net::TcpListener,
+    sync::{mpsc, watch},
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::transport::server::TcpIncoming;
+use unmoor_proto::{
+    CLUSTER_METADATA,
+    v1::{GuestVolume, ReportRequest, Snapshot, agent_service_client::AgentServiceClient},
+};
+
+use super::{api::Log, until};
+use crate::{Lock, engine::Engine, witnesses::transport::service};
+
+pub struct Agent(watch::Sender<Vec<GuestVolume>>);
+
+impl Agent {
+    /// Adds `rescan` to the log for each request.
+    pub async fn connect(engine: &Engine, log: Log) -> Self {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", socket.local_addr().unwrap());
+        let server = service::server().add_service(service::limited(engine.agent_service()));
+        tokio::spawn(server.serve_with_incoming(TcpIncoming::from(socket)));
+
+        let (reports, outgoing) = mpsc::unbounded_channel();
+        let mut request = tonic::Request::new(UnboundedReceiverStream::new(outgoing));
+        for (name, value) in [("authorization", "Bearer t"), (CLUSTER_METADATA, "fleet/c")] {
+            request.metadata_mut().insert(name, value.parse().unwrap());
+        }
+        let mut client = AgentServiceClient::connect(url).await.unwrap();
+        let mut rescans = client.report(request).await.unwrap().into_inner();
+        let (shown, mut volumes) = watch::channel(Vec::new());
+        tokio::spawn(async move {
+            let mut answers_rescan_id = 0;
+            loop {
+                let snapshot = Some(Snapshot {
+                    system_uuid: "vm".into(),
+                    volumes: volumes.borrow_and_update().clone(),
+                    ..Snapshot::default()
+                });
+                drop(reports.send(ReportRequest {
+                    snapshot,
+                    answers_rescan_id,
+                }));
+                tokio::select! {
+                    Ok(Some(asked)) = rescans.message() => {
+                        log.locked().push("rescan".into());
+                        answers_rescan_id = asked.rescan_id;
+                    }
+                    Ok(()) = volumes.changed() => {}
+                    else => return,
+                }
+            }
+        });
+        until("the agent", || engine.workloads.all()[0].has_agent("m")).await;
+        Self(shown)
+    }
+
+    pub fn show(&self, volumes: Vec<GuestVolume>) {
+        self.0.send_replace(volumes);
+    }
+}

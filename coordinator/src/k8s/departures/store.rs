@@ -1,0 +1,358 @@
+//! Reading and writing Departures.
+//!
+//! The record of a deletion under way has a working copy here. If the API server refuses to store
+//! it, as it does in a namespace that is being deleted, the deletion goes on from that copy.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BTreeMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use kube::api::DynamicObject;
+use serde::Deserialize;
+use serde_json::json;
+use unmoor_core::{
+    decide::departure::DepartureStatus,
+    model::{
+        Key, Machine,
+        names::{CLUSTER_LABEL, WATCH_FILTER_LABEL},
+    },
+};
+
+use super::{DepartureSpec, FORMAT_VERSION, salvage};
+use crate::{
+    Lock,
+    k8s::{self, Api, FromObject, Kind, Mirror, Mirrored, key_of},
+};
+
+/// A Departure, with what it takes to write it back.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stored {
+    pub key: Key,
+    pub spec: DepartureSpec,
+    pub status: DepartureStatus,
+    /// Another release wrote it. It is left as it is, and `status` starts with what can be read.
+    pub foreign: bool,
+    /// The field of a foreign record that may hold evidence, and cannot be read.
+    pub lost: Option<String>,
+    /// It has an annotation that the API server lacks.
+    annotated: bool,
+    /// Kept whole, so that labels and annotations that others added survive.
+    metadata: kube::api::ObjectMeta,
+}
+
+impl Stored {
+    pub fn kind() -> Kind {
+        Kind::new("unmoor.dev/v1alpha1", "Departure", "departures")
+    }
+
+    fn new(machine: &Machine) -> Self {
+        let key = key_for(&machine.key, &machine.uid);
+        let labels = (machine.labels.iter())
+            .filter(|(label, _)| [CLUSTER_LABEL, WATCH_FILTER_LABEL].contains(&label.as_str()))
+            .map(|(label, value)| (label.clone(), value.clone()));
+        Self {
+            metadata: kube::api::ObjectMeta {
+                namespace: Some(key.namespace.clone()),
+                name: Some(key.name.clone()),
+                labels: Some(labels.collect()),
+                ..Default::default()
+            },
+            key,
+            spec: DepartureSpec {
+                format_version: FORMAT_VERSION,
+                machine: machine.key.name.clone(),
+                machine_uid: machine.uid.clone(),
+                cluster: machine.cluster.name.clone(),
+                node: machine.node.clone().unwrap_or_default(),
+                provider_id: machine.provider_id.clone(),
+            },
+            ..Self::default()
+        }
+    }
+
+    pub fn machine(&self) -> Key {
+        Key::new(&self.key.namespace, &self.spec.machine)
+    }
+
+    pub fn cluster(&self) -> Key {
+        Key::new(&self.key.namespace, &self.spec.cluster)
+    }
+
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        Some(self.metadata.annotations.as_ref()?.get(name)?)
+    }
+
+    /// Goes with the next save.
+    pub fn annotate(&mut self, name: &str, value: String) {
+        (self.metadata.annotations.get_or_insert_default()).insert(name.into(), value);
+        self.annotated = true;
+    }
+
+    /// The index of records that follow a PersistentVolume.
+    pub fn volume_index(cluster: &Key, volume: &str) -> String {
+        format!("{cluster}/{volume}")
+    }
+}
+
+/// Machine names are reused, so the record's name has part of the UID.
+fn key_for(machine: &Key, uid: &str) -> Key {
+    let name: String = machine.name.chars().take(240).collect();
+    let suffix: String = uid.chars().take(8).collect();
+    let name = format!("{}-{suffix}", name.trim_end_matches('.'));
+    Key::new(&machine.namespace, name)
+}
+
+impl FromObject for Stored {
+    fn from_object(object: &DynamicObject) -> Self {
+        let (spec, unread) = salvage::fields::<DepartureSpec>(&object.data["spec"]);
+        let stored = (object.data.get("status").cloned()).unwrap_or_else(|| json!({}));
+        let whole = (DepartureStatus::deserialize(&stored).ok())
+            .filter(|_| unread.is_empty() && spec.format_version <= FORMAT_VERSION);
+        let foreign = whole.is_none();
+        let (status, lost) = whole.map_or_else(|| salvage::status(stored), |whole| (whole, None));
+        Self {
+            key: key_of(object),
+            spec,
+            status,
+            foreign,
+            lost,
+            annotated: false,
+            metadata: kube::api::ObjectMeta {
+                managed_fields: None,
+                ..object.metadata.clone()
+            },
+        }
+    }
+}
+
+impl Mirrored for Stored {
+    fn keys(&self) -> Vec<String> {
+        let followed = (self.status.open_moves())
+            .map(|it| Self::volume_index(&self.cluster(), &it.persistent_volume));
+        followed.chain([self.machine().to_string()]).collect()
+    }
+}
+
+/// After this long a write that keeps failing no longer holds the deletion up.
+const MAX_UNSAVED: Duration = Duration::from_secs(30);
+
+struct Working {
+    record: Stored,
+    /// When the first of the saves that are still failing was tried.
+    unsaved_since: Option<Instant>,
+}
+
+pub struct Store {
+    api: Api,
+    pub mirror: Mirror<Stored>,
+    working: Mutex<BTreeMap<(Key, String), Working>>,
+}
+
+fn id(machine: &Key, uid: &str) -> (Key, String) {
+    (machine.clone(), uid.to_owned())
+}
+
+impl Store {
+    pub fn new(api: Api) -> Self {
+        Self {
+            api,
+            mirror: Mirror::default(),
+            working: Mutex::default(),
+        }
+    }
+
+    /// Without a request: the records of all Machines that have had this name, newest last.
+    pub fn known(&self, machine: &Key) -> Vec<Stored> {
+        let mut records = self.map_working(machine, |working| working.record.clone());
+        for stored in self.mirror.indexed(&machine.to_string()) {
+            if records.iter().all(|record| record.key != stored.key) {
+                records.push(Stored::clone(&stored));
+            }
+        }
+        records.sort_by_key(|record| record.status.timeline.first().map(|entry| entry.at));
+        records
+    }
+
+    /// Whether the working copy says that the hook holds this Machine at the hook stage.
+    pub fn is_holding(&self, machine: &Machine) -> bool {
+        (self.working.locked().get(&id(&machine.key, &machine.uid)))
+            .is_some_and(|it| it.record.status.is_holding())
+    }
+
+    /// For how long writes of those records have been failing.
+    pub fn unsaved_for(&self, machine: &Key) -> Duration {
+        let since = self.map_working(machine, |working| working.unsaved_since);
+        (since.into_iter().flatten().min()).map_or(Duration::ZERO, |at| at.elapsed())
+    }
+
+    fn map_working<T>(&self, machine: &Key, pick: impl Fn(&Working) -> T) -> Vec<T> {
+        (self.working.locked().range(id(machine, "")..))
+            .take_while(|((key, _), _)| key == machine)
+            .map(|(_, working)| pick(working))
+            .collect()
+    }
+
+    /// The working copy, else a live read. A record whose evidence is lost is read each time, since
+    /// mending or deleting it is the way out.
+    pub async fn load(&self, machine: &Key, uid: &str) -> Result<Option<Stored>, k8s::Error> {
+        let key = key_for(machine, uid);
+        if let Some(working) = self.working.locked().get(&id(machine, uid))
+            && working.record.lost.is_none()
+        {
+            return Ok(Some(working.record.clone()));
+        }
+        let mut found = match self.api.get(&Stored::kind(), &key).await {
+            // A refusal does not say that there is none.
+            Err(error) if error.is_refusal() => self.mirror.get(&key).as_deref().cloned(),
+            found => found?.as_ref().map(Stored::from_object),
+        };
+        if let Some(record) = found.as_mut().filter(|record| record.foreign) {
+            record.spec.machine.clone_from(&machine.name);
+            uid.clone_into(&mut record.spec.machine_uid);
+        }
+        Ok(found)
+    }
+
+    pub async fn load_or_begin(&self, machine: &Machine) -> Result<Stored, k8s::Error> {
+        let found = self.load(&machine.key, &machine.uid).await?;
+        Ok(found.unwrap_or_else(|| Stored::new(machine)))
+    }
+
+    /// Gives `record` a new status. Makes no request if nothing would change.
+    pub async fn save(
+        &self,
+        record: &mut Stored,
+        status: DepartureStatus,
+    ) -> Result<(), k8s::Error> {
+        self.save_within(MAX_UNSAVED, record, status).await
+    }
+
+    /// Stores the working copy if the API server lacks it. For a deletion that has ended, so
+    /// every failure but a refusal is an error, however long it has lasted.
+    pub async fn flush(&self, machine: &Key, uid: &str) -> Result<(), k8s::Error> {
+        let unsaved_since = (self.working.locked().get(&id(machine, uid)))
+            .and_then(|working| working.unsaved_since.map(|_| working.record.clone()));
+        let Some(mut record) = unsaved_since else {
+            return Ok(());
+        };
+        let status = record.status.clone();
+        self.save_within(Duration::MAX, &mut record, status).await
+    }
+
+    async fn save_within(
+        &self,
+        time_limit: Duration,
+        record: &mut Stored,
+        status: DepartureStatus,
+    ) -> Result<(), k8s::Error> {
+        let id = id(&record.machine(), &record.spec.machine_uid);
+        let unsaved_since = self
+            .working
+            .locked()
+            .get(&id)
+            .and_then(|working| working.unsaved_since);
+        let due = (unsaved_since.is_some() || record.annotated || record.status != status)
+            && !record.foreign;
+        record.status = status;
+        let result = if due {
+            self.write(record).await
+        } else {
+            Ok(())
+        };
+        if result.as_ref().is_err_and(k8s::Error::is_stale) {
+            self.working.locked().remove(&id);
+            return result;
+        }
+        let working = Working {
+            record: record.clone(),
+            unsaved_since: result
+                .is_err()
+                .then(|| unsaved_since.unwrap_or_else(Instant::now)),
+        };
+        self.working.locked().insert(id, working);
+        match result {
+            Err(error)
+                if error.is_refusal()
+                    || unsaved_since.is_some_and(|at| at.elapsed() > time_limit) =>
+            {
+                tracing::warn!(%error, "keeping this Departure in memory only");
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    /// Has the next save make a record again that someone has deleted.
+    pub fn restore_if_deleted(&self, record: &Stored) {
+        let id = id(&record.machine(), &record.spec.machine_uid);
+        if self.mirror.get(&record.key).is_none()
+            && let Some(working) = self.working.locked().get_mut(&id)
+        {
+            working.unsaved_since.get_or_insert_with(Instant::now);
+        }
+    }
+
+    async fn write(&self, record: &mut Stored) -> Result<(), k8s::Error> {
+        let kind = Stored::kind();
+        let body =
+            |r: &Stored| json!({ "metadata": r.metadata, "spec": r.spec, "status": r.status });
+        let mut stored = None;
+        if record.metadata.resource_version.is_some() {
+            match self.api.replace(&kind, body(record)).await {
+                Ok(object) => stored = Some(object),
+                // Deleting the record must not erase the evidence, so it is made again.
+                Err(error)
+                    if error.is_stale() && self.api.get(&kind, &record.key).await?.is_none() =>
+                {
+                    record.metadata.resource_version = None;
+                    record.metadata.uid = None;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let stored = match stored {
+            Some(stored) => stored,
+            None => self.api.create(&kind, body(record)).await?,
+        };
+        record.metadata = Stored::from_object(&stored).metadata;
+        record.annotated = false;
+        Ok(())
+    }
+
+    /// Takes in an override. `kubectl unmoor release` stores it directly, so the working copy lacks it.
+    pub async fn read_override(&self, record: &mut Stored) -> Result<(), k8s::Error> {
+        match self.api.get(&Stored::kind(), &record.key).await {
+            Ok(Some(live)) => {
+                record.status.overridden = Stored::from_object(&live).status.overridden;
+            }
+            Err(error) if !error.is_refusal() => return Err(error),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Drops the working copy.
+    pub fn forget(&self, machine: &Key, uid: &str) {
+        self.working.locked().remove(&id(machine, uid));
+    }
+
+    pub async fn delete(&self, record: &Stored) -> Result<(), k8s::Error> {
+        let uid = record.metadata.uid.clone();
+        self.api.delete(&Stored::kind(), &record.key, uid).await
+    }
+
+    /// How many deletions are under way.
+    pub fn working(&self) -> usize {
+        self.working.locked().len()
+    }
+
+    /// Looks at each deletion under way.
+    pub fn each_working(&self, mut look: impl FnMut(&Stored)) {
+        (self.working.locked().values()).for_each(|working| look(&working.record));
+    }
+}

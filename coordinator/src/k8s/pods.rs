@@ -1,0 +1,54 @@
+//! The parts of pods, and of what makes them, that several layers read.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::api::DynamicObject;
+use unmoor_core::{model::slim::decode, slim};
+
+slim! {
+    struct PodStatus {
+        phase: String,
+    }
+
+    /// Of a Deployment or a DaemonSet.
+    pub struct ControllerSpec {
+        pub replicas: Option<u64>,
+        pub selector: Option<LabelSelector>,
+        pub template: PodTemplate,
+    }
+
+    pub struct PodTemplate {
+        pub spec: PodSpec,
+    }
+
+    pub struct PodSpec {
+        pub service_account_name: String,
+        pub containers: Vec<Container>,
+    }
+
+    pub struct Container {
+        pub command: Vec<String>,
+        pub args: Vec<String>,
+        pub env: Vec<Variable>,
+        pub ports: Vec<Port>,
+        pub security_context: SecurityContext,
+    }
+
+    pub struct Variable {
+        pub name: String,
+        pub value: String,
+    }
+
+    pub struct Port {
+        pub name: String,
+        #[serde(rename = "containerPort")]
+        pub number: Option<u16>,
+    }
+
+    pub struct SecurityContext {
+        pub privileged: bool,
+    }
+}
+
+pub fn phase(pod: &DynamicObject) -> String {
+    decode::<PodStatus>(&pod.data["status"]).phase
+}

@@ -1,0 +1,212 @@
+//! OpenStack: the union of Nova's two lists of a server's volumes and of Cinder's attachments.
+
+mod config;
+mod keystone;
+mod records;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use http::{Request, StatusCode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use unmoor_core::model::{drivers::CINDER, text::sha256_hex};
+use unmoor_proto::text::printable;
+
+use self::{
+    config::Config,
+    keystone::Login,
+    records::{AttachmentsReply, Listing, ServerReply, VolumeReply},
+};
+use super::{
+    http::Client,
+    is_word,
+    secret::Secret,
+    session::{Failure, Session},
+    uuid_of, word,
+};
+use crate::witnesses::cloud::witness::{Answer, Question, Unknown, Vm, Witness};
+
+/// The first with `delete_on_termination` on a server. From 2.69, a server in a cell that is down
+/// comes back in part, where this one fails.
+const NOVA_VERSION: &str = "2.3";
+/// Nova's default `max_limit`. It cuts a longer list without saying so.
+const MAX_LISTED: usize = 1000;
+const NIL_UUID: &str = "00000000-0000-0000-0000-000000000000";
+
+pub struct OpenStack {
+    client: Client,
+    config: Config,
+    session: Session<Login>,
+}
+
+/// One region's services, with a token for them.
+struct Region<'a> {
+    client: &'a Client,
+    login: &'a Login,
+    name: &'a str,
+    nova: String,
+    cinder: Option<String>,
+}
+
+impl OpenStack {
+    pub fn new(secret: Secret<'_>) -> Result<Self, Unknown> {
+        let (config, trust) = config::read(secret)?;
+        Ok(Self {
+            client: Client::new(trust)?,
+            config,
+            session: Session::default(),
+        })
+    }
+
+    async fn log_in(&self) -> Result<Login, Unknown> {
+        Login::new(&self.client, &self.config).await
+    }
+
+    /// `named` is the providerID's region, which is usually empty.
+    fn region<'a>(&'a self, login: &'a Login, named: &str) -> Result<Region<'a>, Unknown> {
+        let wanted =
+            (Some(named).filter(|name| !name.is_empty())).or(self.config.region.as_deref());
+        let mut found = (login.endpoints("compute"))
+            .filter(|(region, _)| wanted.is_none_or(|wanted| wanted == *region));
+        let (name, nova) = found.next().ok_or_else(|| {
+            Unknown::new(format!(
+                "Keystone lists no {} compute endpoint in {}; check `interface` and `region_name`",
+                word(&self.config.interface),
+                printable(wanted.unwrap_or("any region"), 80)
+            ))
+        })?;
+        if found.any(|(other, _)| other != name) {
+            return Err(Unknown::new(
+                "the cloud has several regions, and `clouds.yaml` has no `region_name`",
+            ));
+        }
+        let cinder = (["volumev3", "block-storage"].into_iter())
+            .flat_map(|kind| login.endpoints(kind))
+            .find_map(|(region, url)| (region == name).then_some(url));
+        Ok(Region {
+            client: &self.client,
+            login,
+            name,
+            nova,
+            cinder,
+        })
+    }
+}
+
+impl Region<'_> {
+    /// `None` only if the service itself says "not found". A wrong URL gives a 404 as well.
+    async fn get<T: DeserializeOwned>(
+        &self,
+        service: &'static str,
+        url: String,
+    ) -> Result<Option<T>, Failure> {
+        let request = Request::get(url)
+            .header("accept", "application/json")
+            .header("x-auth-token", &self.login.token)
+            .header("x-openstack-nova-api-version", NOVA_VERSION);
+        let reply = self.client.send(service, request, String::new()).await?;
+        let says_so = || {
+            serde_json::from_str(&reply.body)
+                .is_ok_and(|body: Value| body["itemNotFound"].is_object())
+        };
+        match reply.status {
+            StatusCode::UNAUTHORIZED => Err(Failure::Expired(reply.unexpected())),
+            StatusCode::NOT_FOUND if says_so() => Ok(None),
+            _ => Ok(Some(reply.json()?)),
+        }
+    }
+
+    async fn volume(&self, id: &str) -> Result<Option<VolumeReply>, Failure> {
+        match &self.cinder {
+            Some(url) if is_word(id) => self.get("Cinder", format!("{url}/volumes/{id}")).await,
+            _ => Ok(None),
+        }
+    }
+
+    async fn server(&self, id: &str, known: &[(String, String)]) -> Result<Option<Vm>, Failure> {
+        let url = format!("{}/servers/{id}", self.nova);
+        let Some(ServerReply { server }) = self.get("Nova", url.clone()).await? else {
+            return Ok(None);
+        };
+        let power = server.power()?;
+        let attachments = (self.get("Nova", url + "/os-volume_attachments").await?)
+            .map(|reply: AttachmentsReply| reply.attachments)
+            .filter(|attachments| attachments.len() < MAX_LISTED && server.id == id)
+            .ok_or_else(|| Unknown::new("Nova sent an incomplete list of the server's volumes"))?;
+
+        let mut volumes = BTreeMap::<&str, Listing>::new();
+        for (_, handle) in known.iter().filter(|(driver, _)| driver == CINDER) {
+            volumes.entry(handle).or_default();
+        }
+        for mapping in &server.volumes {
+            let listing = volumes.entry(&mapping.id).or_default();
+            listing.listed = true;
+            listing.delete_on_termination = mapping.delete_on_termination;
+        }
+        for attachment in &attachments {
+            let listing = volumes.entry(&attachment.volume).or_default();
+            listing.listed = true;
+            listing.is_root = matches!(attachment.device.as_deref(), Some("/dev/vda" | "/dev/sda"));
+        }
+        let mut disks = Vec::new();
+        for (volume, nova) in &volumes {
+            let cinder = self.volume(volume).await?.map(|reply| reply.volume);
+            disks.extend(records::disk(volume, id, nova, cinder.as_ref()));
+        }
+        Ok(Some(Vm {
+            reference: String::new(),
+            power,
+            disks,
+        }))
+    }
+}
+
+#[tonic::async_trait]
+impl Witness for OpenStack {
+    /// Only a call could tell an application credential's project, so each login counts as one.
+    fn account(&self) -> String {
+        let auth = &self.config.login["auth"];
+        let credential = &auth["identity"]["application_credential"];
+        let who = format!(
+            "{}{}{}",
+            auth["scope"], credential["id"], credential["name"]
+        );
+        format!("{} {}", self.config.tokens_url, sha256_hex(&who))
+    }
+
+    async fn check(&self) -> Result<(), Unknown> {
+        let check = |login: Arc<Login>| async move {
+            let region = self.region(&login, "")?;
+            let servers = region.get::<Value>("Nova", format!("{}/servers?limit=1", region.nova));
+            if !servers
+                .await?
+                .is_some_and(|list| list["servers"].is_array())
+            {
+                return Err(Unknown::new("the compute endpoint does not list servers").into());
+            }
+            region.volume(NIL_UUID).await.map(drop)
+        };
+        self.session.run(|| self.log_in(), check).await
+    }
+
+    async fn look(&self, question: &Question) -> Result<Answer, Unknown> {
+        let id = &uuid_of(&question.provider_id)?;
+        let path = question.provider_id.trim_start_matches("openstack://");
+        let named = path.split_once('/').map_or("", |(region, _)| region);
+        let look = |login: Arc<Login>| async move {
+            let region = self.region(&login, named)?;
+            Ok(Answer {
+                vm: region.server(id, &question.volumes).await?,
+                scope: format!(
+                    "OpenStack project {} in {}",
+                    printable(&login.project, 80),
+                    printable(region.name, 80)
+                ),
+                drivers: vec![CINDER.into()],
+            })
+        };
+        self.session.run(|| self.log_in(), look).await
+    }
+}

@@ -1,0 +1,103 @@
+//! One login, shared by all calls and renewed once when it has expired.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::witnesses::cloud::witness::Unknown;
+
+/// Directories lock an account after a few failures in a row.
+pub const LOCKOUT_PAUSE: Duration = Duration::from_mins(5);
+
+/// Why a call that needs a login failed.
+pub enum Failure {
+    /// A new login may help.
+    Expired(Unknown),
+    Other(Unknown),
+}
+
+impl From<Unknown> for Failure {
+    fn from(unknown: Unknown) -> Self {
+        Self::Other(unknown)
+    }
+}
+
+impl From<Failure> for Unknown {
+    fn from(failure: Failure) -> Self {
+        let (Failure::Expired(unknown) | Failure::Other(unknown)) = failure;
+        unknown
+    }
+}
+
+pub fn refused_login(service: &str, what: &str) -> Unknown {
+    Unknown {
+        cause: format!("{service} refused {what}"),
+        retry_after: Some(LOCKOUT_PAUSE),
+    }
+}
+
+enum State<T> {
+    Out,
+    In(Arc<T>),
+    /// Calls that were queued behind a refused login must not each try it again.
+    Refused(Unknown, Instant),
+}
+
+pub struct Session<T>(Mutex<State<T>>);
+
+impl<T> Default for Session<T> {
+    fn default() -> Self {
+        Self(Mutex::new(State::Out))
+    }
+}
+
+impl<T> Session<T> {
+    pub async fn run<R, Login, Call>(
+        &self,
+        login: impl Fn() -> Login,
+        call: impl Fn(Arc<T>) -> Call,
+    ) -> Result<R, Unknown>
+    where
+        Login: Future<Output = Result<T, Unknown>>,
+        Call: Future<Output = Result<R, Failure>>,
+    {
+        let first = self.current(None, &login).await?;
+        match call(first.clone()).await {
+            Err(Failure::Expired(_)) => Ok(call(self.current(Some(&first), &login).await?).await?),
+            result => Ok(result?),
+        }
+    }
+
+    async fn current<Login: Future<Output = Result<T, Unknown>>>(
+        &self,
+        expired: Option<&Arc<T>>,
+        login: &impl Fn() -> Login,
+    ) -> Result<Arc<T>, Unknown> {
+        let mut state = self.0.lock().await;
+        match &*state {
+            State::In(current) if expired.is_none_or(|old| !Arc::ptr_eq(old, current)) => {
+                return Ok(current.clone());
+            }
+            State::Refused(unknown, at) => {
+                let pause = unknown.retry_after.unwrap_or_default();
+                if let Some(left) = pause.checked_sub(at.elapsed()) {
+                    return Err(Unknown {
+                        retry_after: Some(left),
+                        ..unknown.clone()
+                    });
+                }
+            }
+            _ => {}
+        }
+        *state = State::Out;
+        let result = login().await.map(Arc::new);
+        match &result {
+            Ok(current) => *state = State::In(current.clone()),
+            Err(unknown) if unknown.retry_after.is_some() => {
+                *state = State::Refused(unknown.clone(), Instant::now());
+            }
+            Err(_) => {}
+        }
+        result
+    }
+}

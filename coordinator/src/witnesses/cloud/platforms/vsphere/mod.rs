@@ -1,0 +1,185 @@
+//! vSphere: finds a VM by its BIOS UUID and reads its device list.
+
+mod soap;
+#[cfg(test)]
+mod tests;
+
+use std::{iter::successors, sync::Arc};
+
+use roxmltree::Node;
+use unmoor_core::model::drivers::VSPHERE;
+
+use self::soap::{Api, Login, incomplete};
+use super::{
+    http::{Client, base_url},
+    is_named_for_claim,
+    secret::{Secret, invalid},
+    session::{Failure, Session},
+    tls::Trust,
+    unknown_state, uuid_of, word,
+    xml::Element,
+};
+use crate::witnesses::cloud::witness::{Answer, Disk, Power, Question, Unknown, Vm, Witness};
+
+const NIL_UUID: &str = "00000000-0000-0000-0000-000000000000";
+
+pub struct Vsphere {
+    api: Api,
+    username: String,
+    password: String,
+    session: Session<Login>,
+}
+
+impl Vsphere {
+    pub fn new(secret: Secret<'_>) -> Result<Self, Unknown> {
+        let server = base_url(&secret.required("server")?)
+            .ok_or_else(|| invalid("server", "is not a host name or URL"))?;
+        Ok(Self {
+            username: secret.required("username")?,
+            password: secret.password("password")?,
+            api: Api {
+                client: Client::new(Trust::from_secret(secret, false)?)?,
+                url: format!("{}/sdk", server.trim_end_matches("/sdk")),
+            },
+            session: Session::default(),
+        })
+    }
+
+    async fn log_in(&self) -> Result<Login, Unknown> {
+        self.api.log_in(&self.username, &self.password).await
+    }
+
+    async fn find(&self, login: &Login, uuid: &str, pinned: &str) -> Result<Option<Vm>, Failure> {
+        let uuids = [uuid.to_owned(), other_byte_order(uuid)];
+        // A search misses a VM that the account may not see, and finds its replicas, which keep its
+        // UUID and are powered off. So only the pinned VM speaks for as long as it exists.
+        if !pinned.is_empty()
+            && let Some(vm) = self.read(login, pinned, &uuids).await?
+        {
+            return Ok(Some(vm));
+        }
+        let mut found = self.api.search(login, &uuids[0]).await?;
+        if found.is_empty() {
+            found = self.api.search(login, &uuids[1]).await?;
+        }
+        match found.as_slice() {
+            [] => Ok(None),
+            [only] => (self.read(login, only, &uuids).await?.map(Some))
+                .ok_or_else(|| soap::fault("ManagedObjectNotFound")),
+            _ => Err(Unknown::new("several VMs in vCenter have this BIOS UUID").into()),
+        }
+    }
+
+    async fn read(
+        &self,
+        login: &Login,
+        reference: &str,
+        uuids: &[String],
+    ) -> Result<Option<Vm>, Failure> {
+        let read = |object: Node<'_, '_>| read_vm(object, reference, uuids);
+        self.api.retrieve(login, reference, read).await
+    }
+}
+
+#[tonic::async_trait]
+impl Witness for Vsphere {
+    /// A vCenter's load is shared by all of its users.
+    fn account(&self) -> String {
+        self.api.url.clone()
+    }
+
+    async fn check(&self) -> Result<(), Unknown> {
+        let search =
+            |login: Arc<Login>| async move { self.api.search(&login, NIL_UUID).await.map(drop) };
+        self.session.run(|| self.log_in(), search).await
+    }
+
+    async fn look(&self, question: &Question) -> Result<Answer, Unknown> {
+        let uuid = &uuid_of(&question.provider_id)?;
+        let look = |login: Arc<Login>| async move {
+            Ok(Answer {
+                vm: self.find(&login, uuid, &question.reference).await?,
+                scope: format!("vCenter {}", login.instance_uuid),
+                drivers: vec![VSPHERE.into()],
+            })
+        };
+        self.session.run(|| self.log_in(), look).await
+    }
+}
+
+/// SMBIOS stores a UUID's first three groups little-endian, and not every reader undoes that.
+fn other_byte_order(uuid: &str) -> String {
+    let groups = uuid.split('-').enumerate().map(|(index, group)| {
+        let mut bytes = hex::decode(group).unwrap_or_default();
+        if index < 3 {
+            bytes.reverse();
+        }
+        hex::encode(bytes)
+    });
+    groups.collect::<Vec<_>>().join("-")
+}
+
+fn read_vm(object: Node<'_, '_>, reference: &str, uuids: &[String]) -> Result<Vm, Unknown> {
+    let property = |name: &str| {
+        let mut properties = object.all("propSet");
+        let found = properties.find(|property| property.value("name") == Some(name));
+        found.and_then(|p| p.at("val")).ok_or_else(incomplete)
+    };
+    let text = |name: &str| property(name)?.text().ok_or_else(incomplete);
+    let connection = text("runtime.connectionState")?;
+    if connection != "connected" {
+        return Err(Unknown::new(format!(
+            "vCenter shows the VM as {}, so its disk list may be stale",
+            word(connection)
+        )));
+    }
+    if !uuids.contains(&text("config.uuid")?.to_ascii_lowercase()) {
+        return Err(Unknown::new("the VM in vCenter has another BIOS UUID"));
+    }
+    let power = match text("runtime.powerState")? {
+        "poweredOn" | "suspended" => Power::On,
+        "poweredOff" => Power::Off,
+        other => return Err(unknown_state("vCenter", other)),
+    };
+    let disks: Vec<Disk> = (property("config.hardware.device")?.children())
+        .filter(|device| {
+            device.kind() == Some("VirtualDisk") || device.at("capacityInKB").is_some()
+        })
+        .map(|device| read_disk(device).ok_or_else(incomplete))
+        .collect::<Result<_, _>>()?;
+    if disks.is_empty() {
+        return Err(Unknown::new("vCenter lists not even a root disk on the VM"));
+    }
+    Ok(Vm {
+        reference: reference.into(),
+        power,
+        disks,
+    })
+}
+
+fn read_disk(device: Node<'_, '_>) -> Option<Disk> {
+    let backing = device.at("backing")?;
+    // Under a snapshot, the path that a volume knows is one of the parents'.
+    let mut paths: Vec<&str> = successors(Some(backing), |backing| backing.at("parent"))
+        .filter_map(|backing| (backing.value("fileName")).or(backing.value("deviceName")))
+        .collect();
+    paths.reverse();
+    let id = match device.at("vDiskId") {
+        Some(id) => Some(id.value("id")?),
+        None => None,
+    };
+    let provisioned = |path: &&str| {
+        path.contains("kubevols/") || is_named_for_claim(path.trim_end_matches(".vmdk"))
+    };
+    let handles: Vec<String> = id.iter().chain(&paths).map(|&h| h.into()).collect();
+    let serial = (backing.value("uuid")).map(|uuid| uuid.replace(['-', ' '], "").to_lowercase());
+    (!handles.is_empty()).then(|| Disk {
+        driver: VSPHERE.into(),
+        handles,
+        state: "attached".into(),
+        machines_own: id.is_none() && !paths.iter().any(provisioned),
+        // A first-class disk has a keep-after-delete flag, which the VM's device list omits.
+        dies_with_vm: id.is_none().then_some(true),
+        serials: serial.into_iter().collect(),
+    })
+}

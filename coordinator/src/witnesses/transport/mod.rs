@@ -1,0 +1,13 @@
+//! The two ways for an agent's stream to arrive, and how each learns which node is speaking.
+//!
+//! An agent dials in: `listener` accepts the connection, `lobby` limits those that have not yet
+//! authenticated, and `auth` reviews the token. Or the coordinator opens a `tunnel` to its pod.
+
+mod auth;
+pub mod listener;
+mod lobby;
+pub mod service;
+pub mod tls;
+pub mod tunnel;
+
+pub use service::Reports;
