@@ -203,8 +203,10 @@ impl MachineReport {
         }
         self.set_testimony(wire::departing(&record));
         self.reason = status.reason;
-        self.hold = (status.last_verdict_held())
-            .then(|| status.held_until.map_or(Hold::Unlimited, |_| Hold::Limited));
+        // An earlier release stores no `heldUntil`, but its doubt clock also shows a limit.
+        let limit = status.held_until.or(status.clocks.doubt_since);
+        self.hold =
+            (status.last_verdict_held()).then(|| limit.map_or(Hold::Unlimited, |_| Hold::Limited));
         self.message = Some(status.message.clone());
         self.data_at_risk = Some(status.reason == Some(Reason::DataAtRisk));
         self.held_since = status.clocks.held_since.filter(|_| status.hooked);
