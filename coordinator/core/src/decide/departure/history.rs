@@ -37,16 +37,7 @@ impl DepartureStatus {
         self.witnesses = evidence.said.clone();
         self.undrained_pods.clone_from(&evidence.undrained_pods);
         self.clocks = verdict.clocks;
-        self.volumes = (evidence.volumes.iter().zip(&verdict.volumes))
-            .map(|(volume, ruling)| JudgedVolume {
-                volume: volume.clone(),
-                reason: ruling.reason,
-            })
-            .collect();
-        let remaining = (evidence.volumes.iter())
-            .filter(|volume| volume.last_seen_attached || volume.said.any(Finding::sees_volume))
-            .count();
-        self.remaining_volumes = u32::try_from(remaining).unwrap_or(u32::MAX);
+        self.record_volumes(evidence, verdict);
 
         let what = self.headline();
         if what != before || resumed {
@@ -63,6 +54,20 @@ impl DepartureStatus {
         } else {
             self.end(Ending::Observed, now);
         }
+    }
+
+    /// The part of [`Self::record`] that later passes need in order to remember each volume.
+    pub fn record_volumes(&mut self, evidence: &Evidence, verdict: &Verdict) {
+        self.volumes = (evidence.volumes.iter().zip(&verdict.volumes))
+            .map(|(volume, ruling)| JudgedVolume {
+                volume: volume.clone(),
+                reason: ruling.reason,
+            })
+            .collect();
+        let remaining = (evidence.volumes.iter())
+            .filter(|volume| volume.last_seen_attached || volume.said.any(Finding::sees_volume))
+            .count();
+        self.remaining_volumes = u32::try_from(remaining).unwrap_or(u32::MAX);
     }
 
     /// The latest verdict, for the timeline. Events last an hour, so it keeps the first culprit.

@@ -41,7 +41,7 @@ impl Planner<'_> {
             let pods = self.advance(&mut drain, &mut report)?;
             // Before any save: a failed one keeps these changes in memory, and they are reported once.
             self.publish(&mut report);
-            self.evict_due(&pods, &mut drain, &mut report)?;
+            self.evict_due(&pods, &verdict, &mut drain, &mut report)?;
         }
         self.publish(&mut report);
         if !evidence.at_hook {
@@ -115,13 +115,19 @@ impl Planner<'_> {
     fn evict_due(
         &mut self,
         pods: &[Pod],
+        verdict: &Verdict,
         drain: &mut PacedDrain,
         report: &mut Report,
     ) -> Result<(), Request> {
         let due = drain.due(pods, report);
         let (mut chosen, needs_turns) = (due.at_once, !due.in_turn.is_empty());
         if needs_turns {
+            let turns_before = drain.under_way().count();
             chosen.extend(self.give_turns(due.in_turn, drain, report)?);
+            // After a crash, a volume that has already left is known only from the Departure.
+            if drain.under_way().count() > turns_before {
+                self.status.record_volumes(self.evidence, verdict);
+            }
         }
         // A turn that an earlier pass gave may not have reached the API server yet.
         if (needs_turns || !chosen.is_empty()) && drain.under_way().count() > 0 {

@@ -54,6 +54,32 @@ fn a_turn_is_stored_under_the_lock_before_its_pod_is_evicted() {
 }
 
 #[test]
+fn a_pods_volumes_are_stored_with_its_turn() {
+    let mut deletion = draining();
+    deletion.volume(Finding::InUse, Finding::Attached);
+    let replies = Replies {
+        relocations: Some(Ok(Vec::new())),
+        other_turns: Some(Vec::new()),
+        evictions: [(("a".into(), true), Ok(()))].into(),
+        ..Replies::default()
+    };
+    let plan = deletion.plan(&replies);
+    assert!(matches!(
+        plan.next,
+        Next::Ask(Request::Evict { dry_run: false, .. })
+    ));
+    let [Write::SaveDeparture(stored), Write::UnlockTurns] = &plan.writes[..] else {
+        panic!("{plan:?}");
+    };
+    let claims: Vec<_> = stored
+        .volumes
+        .iter()
+        .map(|it| &it.volume.id.claim)
+        .collect();
+    assert_eq!(claims, ["db/a"]);
+}
+
+#[test]
 fn only_a_refusal_takes_a_turn_back() {
     for (error, expected) in [
         (EvictionError::Refused("no".into()), State::Waiting),
