@@ -128,6 +128,8 @@ impl<'a> Node<'a> {
             }
         }
         for host in wanted().filter(|_| !marks.paths.is_empty()) {
+            let point = (host.mount.number, host.mount.point.clone());
+            marks.points.insert(point);
             let site = host.role.site().filter(|site| !site.pod_uid.is_empty());
             let given = |pod| (pod, host.mount.number, host.mount.subtree());
             marks

@@ -19,6 +19,8 @@ pub struct Holds<'a> {
     node: &'a Node<'a>,
     pub findings: &'a Findings,
     sightings: HashMap<Number, Vec<&'a Sighting>>,
+    /// Other namespaces' copies of the host's mounts.
+    copies: HashMap<Number, Vec<&'a Mount>>,
     binds: HashMap<&'a str, Vec<&'a HostMount>>,
     /// Overlays, by the name of the volume directory that a layer was given under.
     overlays: HashMap<String, Vec<Holder>>,
@@ -30,6 +32,7 @@ impl<'a> Holds<'a> {
             node,
             findings,
             sightings: HashMap::new(),
+            copies: HashMap::new(),
             binds: HashMap::new(),
             overlays: HashMap::new(),
         };
@@ -45,7 +48,9 @@ impl<'a> Holds<'a> {
                 || (node.facts.devices.numbered(*number)).is_some_and(|d| d.kind == Kind::Disk);
             match (holder.kind(), &sighting.mount) {
                 (HoldKind::Overlay, Some(mount)) => holds.add_overlay(mount, || holder.clone()),
-                (_, Some(mount)) if mirrors.contains(mount) => {}
+                (_, Some(mount)) if mirrors.contains(mount) => {
+                    holds.copies.entry(*number).or_default().push(mount);
+                }
                 (HoldKind::OpenDevice, _) if holder.process == MULTIPATHD && is_path() => {}
                 _ => holds.sightings.entry(*number).or_default().push(sighting),
             }
@@ -62,6 +67,11 @@ impl<'a> Holds<'a> {
     /// What the walk found, but for mounts that will go when the host's own do.
     pub fn sighted(&self, number: Number) -> impl Iterator<Item = &'a Sighting> {
         self.sightings.get(&number).into_iter().flatten().copied()
+    }
+
+    /// The mounts that [`Self::sighted`] leaves out.
+    pub fn copies(&self, number: Number) -> impl Iterator<Item = &'a Mount> {
+        self.copies.get(&number).into_iter().flatten().copied()
     }
 
     /// The type of a filesystem that only the walk shows on a device.

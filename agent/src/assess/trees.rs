@@ -120,6 +120,7 @@ impl<'a, 'b> Filesystem<'a, 'b> {
             for mount in mounts {
                 self.add_sighted_mount(mount);
             }
+            self.note_copies(holds);
             for handle in handles {
                 self.add_handle(handle);
             }
@@ -218,8 +219,13 @@ impl<'a, 'b> Filesystem<'a, 'b> {
     fn add_first_mount(&mut self, host: &HostMount, owners: &[(usize, bool)]) {
         let is_mounted = |&(index, _): &(usize, bool)| !self.shares[index].record.is_let_go();
         // A mount that a driver shares among volumes goes with the last of them.
-        let is_needed =
-            owners.iter().any(is_mounted) || self.node.facts.mounts.is_inline(self.number);
+        let is_inline_from_it = |other: &HostMount| {
+            matches!(other.role, Role::Inline(_))
+                && Path::new(&other.mount.subtree()).starts_with(host.mount.subtree())
+        };
+        let mounts = &self.node.facts.mounts;
+        let is_needed = owners.iter().any(is_mounted)
+            || (mounts.is_inline(self.number) && mounts.of(self.number).any(is_inline_from_it));
         for &(index, is_drivers) in owners {
             let record = self.shares[index].record;
             if self.node.rules.mount_stays(&record.name) {
@@ -259,6 +265,18 @@ impl<'a, 'b> Filesystem<'a, 'b> {
             }
         });
         self.assign(owners, holder, mount.id);
+    }
+
+    /// A copy of kubelet's mount holds nothing, but a file that is open through it outlives both.
+    fn note_copies(&mut self, holds: &Holds<'_>) {
+        for copy in holds.copies(self.number) {
+            for index in self.containing(copy) {
+                let share = &mut self.shares[index];
+                if !share.record.is_let_go() {
+                    share.mounts.known.insert(copy.id);
+                }
+            }
+        }
     }
 
     /// An open file, a directory or a memory map.

@@ -52,7 +52,8 @@ impl Redactor {
     }
 
     fn step(&self, step: &str) -> String {
-        if self.kept.contains(step) || step.starts_with("kubernetes.io") {
+        let is_plugin = step == "kubernetes.io" || step.starts_with("kubernetes.io~");
+        if is_plugin || self.kept.contains(step) {
             return step.to_owned();
         }
         if let Some(interface) = step.strip_prefix("iface-") {

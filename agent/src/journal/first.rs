@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Journal, Record, Tree};
 use crate::{
     kernel::{Device, Facts, HostMount, Number, is_fuse, text},
-    kubelet::Role,
+    kubelet::{Name, Role},
     rules::Rules,
 };
 
@@ -35,8 +35,8 @@ impl FirstMount {
 
 /// The mounts that reach `published` and come before the mount at `index`. The host's mount of a
 /// directory above the volume is not one of them: that makes the filesystem the host's, unless it
-/// is FUSE, which drivers mount there to share among volumes.
-pub fn before(facts: &Facts, published: &Tree, index: usize) -> Vec<FirstMount> {
+/// is named after the volume, or is FUSE, which drivers mount there to share among volumes.
+pub fn before(facts: &Facts, name: &Name, published: &Tree, index: usize) -> Vec<FirstMount> {
     let mounts = &facts.mounts;
     let is_hosts = mounts.is_hosts(published.number) && !is_fuse(&published.filesystem);
     let older = mounts.off_site(published.number);
@@ -44,7 +44,7 @@ pub fn before(facts: &Facts, published: &Tree, index: usize) -> Vec<FirstMount> 
     let first = older.filter_map(|(_, HostMount { mount, role, .. })| {
         let is_within = published.contains(mount);
         let is_above = || Path::new(&published.path).starts_with(mount.subtree());
-        (is_within || (!is_hosts && is_above())).then(|| FirstMount {
+        (is_within || ((!is_hosts || name.is_in(&mount.point)) && is_above())).then(|| FirstMount {
             point: text(&mount.point),
             is_drivers: is_within && *role == Role::Kubelet,
         })
@@ -82,7 +82,7 @@ impl Journal {
     pub(super) fn settle_first_mounts(&mut self, facts: &Facts, rules: &Rules) {
         for record in &mut self.volumes {
             for tree in record.trees.iter_mut().filter(|tree| tree.first.is_none()) {
-                tree.first = Some(before(facts, tree, usize::MAX));
+                tree.first = Some(before(facts, &record.name, tree, usize::MAX));
             }
             if !rules.mount_stays(&record.name) {
                 continue;

@@ -41,7 +41,8 @@ pub fn disk<'a>(
         return None;
     }
     let published = Tree::of(facts, &host.mount);
-    let mut hosts = off_site().filter(|(_, other)| other.role == Role::Host);
+    let mut hosts = off_site()
+        .filter(|(_, other)| other.role == Role::Host && !claim.name.is_in(&other.mount.point));
     // It is published whole if the host mounts no part of the disk that the volume lacks.
     let is_whole = hosts.all(|(_, other)| published.contains(&other.mount));
     is_whole.then_some(device)

@@ -187,7 +187,12 @@ impl Record {
         }
         let own = self.stacks.iter_mut().filter(|s| s.top.name == device.name);
         for stack in own.filter(|stack| stack.first.is_none() && host.node.is_none()) {
-            stack.first = Some(first::before(facts, &Tree::of(facts, &host.mount), index));
+            stack.first = Some(first::before(
+                facts,
+                &self.name,
+                &Tree::of(facts, &host.mount),
+                index,
+            ));
         }
     }
 
@@ -199,7 +204,7 @@ impl Record {
         for tree in self.trees.iter_mut().filter(|tree| tree.contains(mount)) {
             tree.generation = tree.generation.max(Tree::generation(facts, tree.number));
             if tree.first.is_none() {
-                tree.first = Some(first::before(facts, tree, index));
+                tree.first = Some(first::before(facts, &self.name, tree, index));
             }
         }
     }

@@ -39,6 +39,14 @@ impl Name {
             || (same(&self.persistent_volume, &other.persistent_volume) && self.fits(other))
     }
 
+    /// Whether a folder of this path has the volume's name, as a driver's own mount point has. A
+    /// name of one word, such as `data`, could be there by chance.
+    pub fn is_in(&self, path: &Path) -> bool {
+        let names = [&self.handle, &self.persistent_volume].into_iter();
+        let mut names = names.filter(|name| name.contains(|c: char| c.is_ascii_punctuation()));
+        names.any(|name| path.iter().any(|step| step == name.as_str()))
+    }
+
     /// The other plugins' names have a slash, which a CSI driver's cannot.
     pub fn is_csi(&self) -> bool {
         self.driver == CSI || !self.driver.contains('/')

@@ -42,6 +42,8 @@ pub struct Landmarks {
     /// The host's mounts of the wanted filesystems.
     pub mirrors: Mirrors,
     pub mounts: BTreeMap<u64, Number>,
+    /// Where those mounts are, if some volume is a directory.
+    pub points: HashSet<(Number, PathBuf)>,
     /// The directories that are volumes.
     pub paths: HashSet<PathBuf>,
     /// The names of those volumes' sites.
@@ -92,6 +94,7 @@ struct Class {
     via: Option<u64>,
     /// For a handle whose mount does not show.
     namespace: u64,
+    is_detached: bool,
     filesystem: String,
     is_mirror: bool,
     path: PathBuf,
@@ -119,12 +122,15 @@ impl Quota {
         class.filesystem.clone_from(&mount.filesystem);
         if holder.kind() == HoldKind::DeviceBind {
             class.path.clone_from(&mount.root);
-        } else if !marks.paths.is_empty() && !class.is_mirror {
+        } else if !marks.paths.is_empty() {
             let subtree = mount.subtree();
             let mut above = Path::new(&subtree).ancestors();
             class.path = (above.find(|path| marks.paths.contains(*path)))
                 .unwrap_or(Path::new(""))
                 .into();
+            if class.is_mirror {
+                return self.admits(class);
+            }
             let key = Site::of(&mount.point).map(|site| site.key);
             class.keys = Vec::from_iter(key.filter(|key| marks.keys.contains(key)));
             let given = (holder.pod_uid.clone(), mount.number, subtree);
@@ -142,6 +148,7 @@ impl Quota {
             kind: sighting.holder.kind,
             is_in_pod: !sighting.holder.pod_uid.is_empty(),
             via: sighting.via,
+            is_detached: sighting.detached,
             namespace: if is_raw || sighting.via.is_some() {
                 0
             } else {

@@ -13,7 +13,7 @@ use std::{
 use rustix::fs::{FileType, Statx, StatxAttributes, StatxFlags};
 use unmoor_proto::v1::HoldKind;
 
-use super::{FuseServer, search::Search};
+use super::{FuseServer, points::Through, search::Search};
 use crate::kernel::{
     Number,
     mountinfo::namespace_id,
@@ -58,7 +58,7 @@ impl Search<'_> {
         let path = || fs::read_link(&handle).unwrap_or_default();
         let wanted = |number: &Number| self.demand.numbers.contains(number);
         if let Some(device) = node_number(&status).filter(wanted) {
-            self.note(device, HoldKind::OpenDevice, None, pid, path);
+            self.note(device, HoldKind::OpenDevice, Through::Unknown, pid, path);
         } else if !self.demand.fuse.is_empty() && is_fuse_device(&status) {
             let serves = self.connection(&handle);
             self.findings
@@ -101,36 +101,47 @@ impl Search<'_> {
 
     pub fn memory_maps(&mut self, pid: u32, task: &Path) {
         let (mut files, mut seen) = (Vec::new(), HashSet::new());
+        let (demand, points, namespace) = (self.demand, &self.points, self.namespace);
         self.reader.present(&task.join("maps"), |path| {
             let (mut table, mut line) = (BufReader::new(File::open(path)?), Vec::new());
             while table.read_until(b'\n', &mut line)? > 0 {
                 let mapping = Mapping::parse(line.strip_suffix(b"\n").unwrap_or(&line));
                 line.clear();
-                let is_new = |new: &Mapping| {
-                    let is_node = new.path.as_os_str().as_bytes().starts_with(b"/dev/");
-                    seen.insert((new.number, is_node.then(|| new.path.clone())))
+                let Some(mapping) = mapping else { continue };
+                let Mapping { number, path, .. } = &mapping;
+                let through = if demand.numbers.contains(number) {
+                    points.mount_of(&demand.landmarks, namespace, *number, path)
+                } else {
+                    Through::Unknown
                 };
-                let mapping = mapping.filter(is_new);
-                files.extend(mapping);
+                let is_node = path.as_os_str().as_bytes().starts_with(b"/dev/");
+                if seen.insert((*number, through, is_node.then(|| path.clone()))) {
+                    files.push((mapping, through));
+                }
             }
             Ok(())
         });
-        for Mapping {
-            range,
-            number,
-            path,
-        } in files
+        for (
+            Mapping {
+                range,
+                number,
+                path,
+            },
+            through,
+        ) in files
         {
             if let Some(&device) = self.demand.nodes.get(&path) {
-                self.note(device, HoldKind::OpenDevice, None, pid, || path.clone());
+                self.note(device, HoldKind::OpenDevice, Through::Unknown, pid, || {
+                    path.clone()
+                });
             } else if self.demand.numbers.contains(&number) {
-                self.note(number, HoldKind::MemoryMap, None, pid, || path.clone());
+                self.note(number, HoldKind::MemoryMap, through, pid, || path.clone());
             } else if number.is_anonymous() && !self.demand.btrfs.is_empty() {
                 // Following this link needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
                 let handle = task.join(format!("map_files/{:x}-{:x}", range.0, range.1));
                 let status = self.reader.optional(&handle, cached_status);
                 if let Some(number) = status.and_then(|s| self.wanted_filesystem(&handle, &s)) {
-                    self.note(number, HoldKind::MemoryMap, None, pid, || {
+                    self.note(number, HoldKind::MemoryMap, Through::Unknown, pid, || {
                         link(&handle).unwrap_or_default()
                     });
                 }
@@ -144,10 +155,12 @@ fn filesystem(status: &Statx) -> Number {
 }
 
 /// Linux 5.8 began to tell.
-fn mount_id(status: &Statx) -> Option<u64> {
-    let told = StatxFlags::from_bits_retain(status.stx_mask);
-    told.contains(StatxFlags::MNT_ID)
-        .then_some(status.stx_mnt_id)
+fn mount_id(status: &Statx) -> Through {
+    if StatxFlags::from_bits_retain(status.stx_mask).contains(StatxFlags::MNT_ID) {
+        Through::Mount(status.stx_mnt_id)
+    } else {
+        Through::Unknown
+    }
 }
 
 fn is_fuse_device(status: &Statx) -> bool {

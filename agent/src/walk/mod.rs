@@ -3,6 +3,7 @@
 mod findings;
 mod handles;
 mod namespaces;
+mod points;
 mod search;
 
 use std::{

@@ -33,6 +33,7 @@ impl Search<'_> {
         let Some(root) = self.reader.present(&task.join("root"), link) else {
             return;
         };
+        self.root.clone_from(&root);
         // A chroot's link reads as its path in the namespace, and as `/` only for the real root.
         if !self.views.contains(&(namespace, root.clone())) && self.read_table(pid, task, true) {
             self.views.insert((namespace, root));
@@ -85,6 +86,11 @@ impl Search<'_> {
         let Some((number, kind)) = self.demand.hold(&mount) else {
             return;
         };
+        if !self.demand.landmarks.paths.is_empty() {
+            let inside = mount.point.strip_prefix("/").unwrap_or(&mount.point);
+            self.points
+                .add(self.namespace, number, &self.root.join(inside));
+        }
         if !self.mount_ids.insert(mount.id) {
             return;
         }

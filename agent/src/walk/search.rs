@@ -10,7 +10,10 @@ use std::{
 use procfs::process::{Process, StatFlags};
 use unmoor_proto::v1::{HoldKind, Holder};
 
-use super::{Demand, Findings, Quota, Sighting};
+use super::{
+    Demand, Findings, Quota, Sighting,
+    points::{Points, Through},
+};
 use crate::{
     kernel::{Number, Reader, host::pids, text},
     kubelet::cgroup::Container,
@@ -25,6 +28,9 @@ pub struct Search<'a> {
     pub mount_ids: HashSet<u64>,
     /// The wanted filesystems that each namespace has a mount of.
     pub mounted: HashSet<(u64, Number)>,
+    pub points: Points,
+    /// The root of the task whose table is being read, as a path in its namespace.
+    pub root: PathBuf,
     pub quota: Quota,
     /// Namespaces that a descriptor or a bind mount keeps: how to open each, and what keeps it.
     pub kept: BTreeMap<u64, (PathBuf, Holder)>,
@@ -35,7 +41,7 @@ pub struct Search<'a> {
     /// The namespace of the task that is being read.
     pub namespace: u64,
     /// What the current process has been noted for.
-    handles: HashSet<(Number, HoldKind, Option<u64>)>,
+    handles: HashSet<(Number, HoldKind, Through)>,
     /// Each sighting of a file or directory, with its holder's namespace.
     files: Vec<(usize, u64)>,
     /// The process that was last named. Most hold something in several ways.
@@ -50,6 +56,8 @@ pub fn run(reader: Reader, demand: &Demand, only: Option<&BTreeSet<u32>>) -> Fin
         views: BTreeSet::new(),
         mount_ids: HashSet::new(),
         mounted: HashSet::new(),
+        points: Points::default(),
+        root: "/".into(),
         quota: Quota::default(),
         kept: BTreeMap::new(),
         subvolumes: HashMap::new(),
@@ -158,17 +166,21 @@ impl Search<'_> {
         &mut self,
         number: Number,
         kind: HoldKind,
-        via: Option<u64>,
+        through: Through,
         pid: u32,
         path: impl Fn() -> PathBuf,
     ) {
-        if !self.handles.insert((number, kind, via)) {
+        if !self.handles.insert((number, kind, through)) {
             return;
         }
         let sighting = Sighting {
             number,
             holder: self.holder(kind, pid, &path()),
-            via,
+            via: match through {
+                Through::Mount(id) => Some(id),
+                Through::Unknown | Through::Detached => None,
+            },
+            detached: through == Through::Detached,
             ..Sighting::default()
         };
         if self.quota.admits_handle(&sighting, self.namespace) {
@@ -187,7 +199,7 @@ impl Search<'_> {
         for &(index, namespace) in &self.files {
             let is_hosts = self.is_hosts(namespace);
             let sighting = &mut self.findings.sightings[index];
-            sighting.detached = !match sighting.via {
+            sighting.detached |= !match sighting.via {
                 Some(id) => hosts.contains_key(&id) || self.mount_ids.contains(&id),
                 None if is_hosts => numbers.contains(&sighting.number),
                 None => self.mounted.contains(&(namespace, sighting.number)),

@@ -14,6 +14,12 @@ use std::{
 
 use glob::{MatchOptions, Pattern};
 
+const ANY_CASE: MatchOptions = MatchOptions {
+    case_sensitive: false,
+    require_literal_separator: false,
+    require_literal_leading_dot: false,
+};
+
 /// The build turns `drivers.yaml` into JSON, so that an agent with no file of the operator's never
 /// pages the YAML parser in.
 static BUILT_IN: LazyLock<Arc<[Entry]>> = LazyLock::new(|| {
@@ -132,16 +138,12 @@ impl Profiles {
 
     /// What holds for the volume of `driver` that has this handle, which may be empty.
     pub fn of(&self, driver: &str, handle: &str) -> Traits {
-        let any_case = MatchOptions {
-            case_sensitive: false,
-            ..MatchOptions::new()
-        };
         let entries: Vec<_> = self.matching(driver).collect();
         let rules = entries.iter().map(|(entry, own)| (entry.says, *own));
         // Exceptions come last, so that an entry about a whole driver cannot undo one by accident.
         let exceptions = entries.iter().flat_map(|(entry, own)| {
             (entry.handles.iter())
-                .filter(move |(glob, _)| glob.matches_with(handle, any_case))
+                .filter(move |(glob, _)| glob.matches_with(handle, ANY_CASE))
                 .map(|(_, says)| (*says, *own))
         });
         let mut traits = Traits {
@@ -176,6 +178,6 @@ impl Profiles {
     fn matching<'a>(&'a self, driver: &str) -> impl DoubleEndedIterator<Item = (&'a Entry, bool)> {
         (self.built_in.iter().map(|entry| (entry, false)))
             .chain(self.operators.iter().map(|entry| (entry, true)))
-            .filter(move |(entry, _)| entry.name.matches(driver))
+            .filter(move |(entry, _)| entry.name.matches_with(driver, ANY_CASE))
     }
 }

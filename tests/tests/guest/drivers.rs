@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use unmoor_tests::vm::Shell;
+use unmoor_tests::{binaries, vm::Shell};
 
 use crate::node::{FUSE, Node};
 
@@ -123,6 +123,89 @@ fn a_file_that_stays_open_on_a_shared_filesystem_holds_its_own_volume() -> Resul
         assert_eq!(node.await_state("b", "gone")?.state("a"), "in-use");
         node.sh(&format!("kill -9 {pid}"))?;
         node.await_state("a", "gone")?;
+    }
+    Ok(())
+}
+
+/// Makes the published volume `inline` an inline one.
+const INLINE: &str =
+    r#"echo '{"volumeLifecycleMode":"Ephemeral"}' >$(dirname $(published inline))/vol_data.json"#;
+
+#[test]
+fn a_copy_of_kubelet_s_mount_that_was_seen_tells_whose_a_file_is() -> Result<()> {
+    let node = Node::boot()?;
+    share(&node, &[("a", "a"), ("b", "b")])?;
+    let pid = node.sh("hold 'exec 3>$(published a)/log' unshare -m")?;
+    let agent = node.start_agent()?;
+    node.sh(&format!(
+        "remembered vol-b; kill -STOP {agent}; unstage b; unstage a"
+    ))?;
+    let seen = node.await_state("b", "gone")?;
+    assert_eq!(seen.holder("a", "open-file")["pid"].to_string(), pid);
+    assert_eq!(seen.holder("a", "open-file")["detail"], json!(null));
+    Ok(())
+}
+
+#[test]
+fn a_file_that_stays_mapped_on_a_shared_filesystem_holds_its_own_volume() -> Result<()> {
+    let hold = binaries::built("unmoor-hold")?;
+    for (wrapper, leaks) in [
+        ("", true),
+        ("unshare -m", true),
+        ("", false),
+        ("unshare -m", false),
+    ] {
+        let node = Node::boot()?;
+        share(&node, &[("a", "a"), ("inline", "b")])?;
+        node.sh(INLINE)?;
+        node.start_agent()?;
+        let mapped = if leaks { "a" } else { "inline" };
+        let pid = node.sh(&format!(
+            "remembered vol-a; {wrapper} {} files $(published {mapped}) 0 1 >/var/lib/held &
+            await grep -q ready /var/lib/held; unstage a -l; echo $!",
+            hold.display()
+        ))?;
+        if leaks {
+            let seen = node.inspect()?;
+            assert_eq!(seen.holder("a", "memory-map")["pid"].to_string(), pid);
+            node.sh(&format!("kill -9 {pid}"))?;
+        }
+        node.await_state("a", "gone")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_driver_s_mount_holds_beside_an_inline_volume_of_another_folder() -> Result<()> {
+    let node = Node::boot()?;
+    let own = "/var/lib/kubelet/plugins/array.example/a";
+    node.sh(&format!(
+        "mount -t tmpfs export /mnt; mkdir -p /mnt/a /mnt/b {own}; mount -o bind /mnt/a {own}
+        publish a -o bind {own}; publish inline -o bind /mnt/b; {INLINE}; umount /mnt"
+    ))?;
+    node.start_agent()?;
+    node.sh("remembered vol-a; unstage a")?;
+    assert_eq!(node.inspect()?.holder("a", "mount")["path"], own);
+    node.sh(&format!("umount {own}"))?;
+    node.await_state("a", "gone").map(drop)
+}
+
+#[test]
+fn a_mount_above_the_volume_is_the_driver_s_if_it_is_named_after_the_volume() -> Result<()> {
+    for (own, state) in [
+        ("/var/lib/array/vol-data", "in-use"),
+        ("/var/lib/data", "gone"),
+    ] {
+        let node = Node::boot()?;
+        let disk = node.disk("ext4")?;
+        node.start_agent()?;
+        node.sh(&format!(
+            "mkdir -p {own}; mount /dev/{disk} {own}; mkdir {own}/files
+            stage data -o bind {own}/files; remembered vol-data; unstage data"
+        ))?;
+        let seen = node.inspect()?;
+        assert_eq!(seen.state("data"), state);
+        assert_eq!(seen.disk(&disk)["host_owned"], state == "gone");
     }
     Ok(())
 }
