@@ -98,10 +98,9 @@ impl<'a> Deletion<'a> {
         self.host.run_pods(&self.soak.daemon_set)?;
         wait_until("the Machine to run and be hooked", || {
             let machine = self.machine.seen();
-            // Without a pin, the agent of a Node that has been deleted could never be heard again,
-            // and a swap that another deletion asks for could pass for the right cluster.
+            // Without a pin, the agent of a Node that has been deleted could never be heard again.
             let pinned = machine["metadata"]["annotations"]["unmoor.dev/identity"].is_string();
-            let ready = is_hooked(&machine) && (pinned || self.host.node.is_none());
+            let ready = is_hooked(&machine) && (pinned || self.plan.twist.is_none());
             Ok(machine["status"]["phase"] == phase && ready)
         })?;
         Ok(text(&created["metadata"]["uid"]).into())

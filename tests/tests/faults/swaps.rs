@@ -18,7 +18,7 @@ use unmoor_tests::{
 
 use crate::support::{
     Scene, annotate,
-    worlds::{Flags, set_kubeconfig, with_flags},
+    worlds::{Flags, PATIENT, set_kubeconfig, with_flags},
 };
 
 const IDENTITY: &str = "unmoor.dev/identity";
@@ -112,6 +112,31 @@ fn another_cluster_behind_the_secret_clears_nothing() -> Result<()> {
         scene.finish()?;
     }
     leaky.finish()
+}
+
+#[test]
+fn a_machine_that_was_never_pinned_belongs_where_its_siblings_do() -> Result<()> {
+    let (world, other) = (with_flags("unpinned", PATIENT)?, spare_workload_cluster()?);
+    let (sibling, scene) = (
+        Scene::new(&world, "sibling")?,
+        Scene::new(&world, "worker")?,
+    );
+    wait_pinned_to(&sibling, world.workload)?;
+    wait_pinned_to(&scene, world.workload)?;
+    world.coordinator.kill();
+    annotate(&scene.object, IDENTITY, None)?;
+    lead_to(&world, other)?;
+    world.coordinator.start(PATIENT)?;
+
+    scene.delete()?;
+    scene.wait_departure("the cause", |status| {
+        text(&status["witnesses"]["kubernetes"]["detail"]).contains("another cluster")
+    })?;
+    lead_to(&world, world.workload)?;
+    scene.wait_departure("its own cluster to be heard", |status| {
+        status["witnesses"]["kubernetes"]["finding"] == "Clear"
+    })?;
+    Ok(())
 }
 
 #[test]

@@ -103,11 +103,13 @@ fn stray(disk: &Disk) -> Obstacle {
 fn left(volume: &Volume, snapshot: &Snapshot) -> Option<Obstacle> {
     let (id, said) = (&volume.id, &volume.said);
     let detached = said.kubernetes.finding == Finding::Clear;
-    let only_first_mount = snapshot.volumes.iter().any(|seen| {
+    let seen = snapshot.volumes.iter().filter(|seen| {
         let named =
             !id.persistent_volume.is_empty() && seen.persistent_volume == id.persistent_volume;
-        seen.only_first_mount && (named || (seen.driver == id.driver && seen.handle == id.handle))
+        named || (seen.driver == id.driver && seen.handle == id.handle)
     });
+    let only_first_mount = seen.clone().any(|seen| seen.only_first_mount);
+    let is_leaked = seen.clone().any(|seen| seen.remembered);
     // Where a built-in profile says that nothing stays, what has stayed is a fault of the node's.
     let by_design = is_csi(&id.driver) && !Profiles::default().of(&id.driver, &id.handle).known;
     let kind = match said.guest.finding {
@@ -116,7 +118,7 @@ fn left(volume: &Volume, snapshot: &Snapshot) -> Option<Obstacle> {
         _ if only_first_mount && by_design => Kind::MountLeft,
         Finding::Idle if !detached => return None,
         Finding::Idle if by_design => Kind::DeviceLeft,
-        Finding::InUse if !only_first_mount => return None,
+        Finding::InUse if !only_first_mount && !is_leaked => return None,
         _ => Kind::VolumeInDoubt,
     };
     let name = match (id.claim.as_str(), id.persistent_volume.as_str()) {
@@ -181,6 +183,13 @@ mod tests {
             scene.mount(state);
             assert_eq!(kinds(&mut scene), []);
         }
+    }
+
+    #[test]
+    fn a_volume_that_is_in_use_after_kubelet_let_go_is_one() {
+        let mut scene = Scene::new(csi(EBS, "vol-1"));
+        scene.mount(UseState::InUse).remembered = true;
+        assert_eq!(kinds(&mut scene), [Kind::VolumeInDoubt]);
     }
 
     #[test]

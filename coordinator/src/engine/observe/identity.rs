@@ -26,9 +26,11 @@ impl Engine {
         record: &mut Stored,
     ) -> (Arc<Workload>, Observation, Option<Instant>) {
         let pinned = (machine.identity.as_ref()).map(|pin| pin.cluster_uid.as_str());
-        let expected = (pinned.filter(|uid| !uid.is_empty()))
+        let known = (pinned.filter(|uid| !uid.is_empty()))
             .or(record.annotation(CLUSTER_UID_ANNOTATION))
             .map(str::to_owned);
+        let is_known = known.is_some();
+        let expected = known.or_else(|| self.likely_cluster(machine, &workload));
         let (expected, swaps) = (expected.as_deref(), workload.swaps());
         let cause = if let Err(cause) = workload.check_cached_identity(machine, expected) {
             cause
@@ -37,10 +39,7 @@ impl Engine {
                 (self.observe(machine, cluster, &workload, &record.status)).await;
             match check(&workload, machine, expected, &observed).await {
                 Ok(()) if workload.swaps() == swaps => {
-                    if let Some(uid) = workload
-                        .uid()
-                        .filter(|_| expected.is_none() && answered(&observed))
-                    {
+                    if let Some(uid) = workload.uid().filter(|_| !is_known && answered(&observed)) {
                         record.annotate(CLUSTER_UID_ANNOTATION, uid);
                     }
                     return (workload, observed, next_look);
@@ -53,6 +52,21 @@ impl Engine {
         let (observed, next_look) =
             (self.observe(machine, cluster, &stand_in, &record.status)).await;
         (stand_in, observed, next_look)
+    }
+
+    /// The UID of the cluster of a Machine that was never pinned: the one that answers if that has
+    /// its Node or one of its siblings, or else the one that its siblings are pinned to.
+    fn likely_cluster(&self, machine: &Machine, workload: &Workload) -> Option<String> {
+        let current = workload.uid();
+        let siblings = (self.machines).indexed(&Machine::cluster_index(&machine.cluster));
+        let pins = siblings.iter().filter_map(|it| it.identity.as_ref());
+        let mut uids = pins.map(|pin| &pin.cluster_uid).filter(|it| !it.is_empty());
+        let other = uids.clone().min().cloned();
+        if workload.has_node_of(machine) || uids.any(|uid| Some(uid) == current.as_ref()) {
+            current
+        } else {
+            other.or(current)
+        }
     }
 }
 

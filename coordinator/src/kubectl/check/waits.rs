@@ -196,7 +196,11 @@ impl<'a> Like<'a> {
             Kind::AgentWarning => format!(
                 "{denied} If the journal cannot be written, give the agent another stateDir."
             ),
-            Kind::SnapshotTruncated | Kind::VolumeInDoubt | Kind::Unspecified => {
+            Kind::VolumeInDoubt => format!(
+                "Clear what is left on the node. Only if the driver or the host is set up to keep \
+                 it, give the driver deviceStays or mountStays in `drivers`. {INSPECT}"
+            ),
+            Kind::SnapshotTruncated | Kind::Unspecified => {
                 format!("No value mends this: clear what is left on the node. {INSPECT}")
             }
         }

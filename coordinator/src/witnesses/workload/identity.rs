@@ -59,6 +59,12 @@ impl Workload {
         known.uid = Some(uid);
     }
 
+    /// Whether the mirror has a Node with this Machine's name for it and its providerID.
+    pub fn has_node_of(&self, machine: &Machine) -> bool {
+        let node = (machine.node.as_ref()).and_then(|name| self.nodes.get(&Key::global(name)));
+        node.is_some_and(|node| !machine.is_other_vm(&node.provider_id))
+    }
+
     /// Without a request: fails if this is known not to be the cluster `cluster_uid`. The very Node object
     /// that the Machine is pinned to is proof enough that it is.
     pub fn check_cached_identity(

@@ -103,14 +103,33 @@ impl<'a> Traces<'a> {
     }
 
     /// A private copy of the mount in a process that has no business with the volume. The agent
-    /// leaves out copies that go when kubelet's mount does.
+    /// leaves out copies that go when kubelet's mount does. Once only the staging mount is left,
+    /// so is whatever else keeps kubelet from unmounting that.
     fn is_foreign(&self, holder: &Holder, users: &[&Pod]) -> bool {
         let uid = &*holder.pod_uid;
         let is_users = (!uid.is_empty() && self.pod_uids().any(|it| it == uid))
             || users.iter().any(|pod| pod.has_uid(uid));
-        matches!(holder.kind(), HoldKind::Mount | HoldKind::DeviceBind)
-            && holder.pid > 1
-            && !is_users
+        let is_foreign = match holder.kind() {
+            HoldKind::Mount | HoldKind::DeviceBind if holder.pid > 1 => true,
+            // A mount among kubelet's plugins is the driver's, and goes with the staging mount.
+            HoldKind::Mount => (self.plugins_folder_if_only_staged())
+                .is_some_and(|folder| !holder.path.starts_with(folder)),
+            HoldKind::OpenFile | HoldKind::Directory | HoldKind::MemoryMap => {
+                self.plugins_folder_if_only_staged().is_some()
+            }
+            _ => false,
+        };
+        is_foreign && !is_users
+    }
+
+    /// Kubelet's `plugins/` folder, if it has the volume mounted there and in no pod.
+    fn plugins_folder_if_only_staged(&self) -> Option<&'a str> {
+        const PLUGINS: &str = "/plugins/";
+        let staged = self.kubelets_mounts().next()?;
+        let end = staged.path.find(PLUGINS)? + PLUGINS.len();
+        self.pod_uids()
+            .all(str::is_empty)
+            .then(|| &staged.path[..end])
     }
 
     /// Whether it is in use by nothing but a mount that was there before kubelet's.

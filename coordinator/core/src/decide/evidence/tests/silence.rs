@@ -19,10 +19,42 @@ fn list_on_node(scene: &mut Scene) {
     scene.view.node_match = node("first", &[&name], &[]);
 }
 
+const STAGING: &str = "/k/plugins/kubernetes.io/csi/smb.csi.k8s.io/e7ea/globalmount";
+
+fn at(kind: HoldKind, path: &str) -> unmoor_proto::v1::Holder {
+    let mut holder = holder(kind, 0, "");
+    holder.path = path.into();
+    holder
+}
+
+#[test]
+fn what_keeps_kubelet_from_unstaging_is_named_in_place_of_kubelet() {
+    let mut scene = scene();
+    scene.mount(UseState::InUse).holders =
+        vec![at(KubeletMount, STAGING), at(Mount, "/mnt/backup")];
+    judge(&mut scene).is(
+        InUseInGuest,
+        Hold,
+        &["at /mnt/backup", "unmount it on the node"],
+    );
+}
+
 #[test]
 fn before_the_hook_stage_a_leak_stands_and_ordinary_use_becomes_doubt() {
     let kubelets = || holder(KubeletMount, 0, "app");
     for (holders, leak) in [
+        (
+            vec![at(KubeletMount, STAGING), at(Mount, "/mnt/backup")],
+            true,
+        ),
+        (
+            vec![at(KubeletMount, STAGING), holder(OpenFile, 7, "")],
+            true,
+        ),
+        (
+            vec![at(KubeletMount, STAGING), at(Mount, "/k/plugins/array/1")],
+            false,
+        ),
         (vec![holder(Mount, 7, "")], true),
         (vec![holder(OpenFile, 7, "shipper")], true),
         (vec![holder(Kernel, 0, "")], true),
