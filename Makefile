@@ -1,4 +1,4 @@
-# Each target does its own set-up. docs/testing.md has the details.
+# Each target does its own set-up. docs/contributing/tests.md has the details.
 
 SUITES := $(patsubst tests/tests/%/main.rs,%,$(wildcard tests/tests/*/main.rs))
 FIXTURES := $(patsubst %/go.mod,%,$(wildcard tests/fixtures/*/go.mod))

@@ -73,7 +73,8 @@ drivers:
     title: Hetzner Cloud
     clues: [handle]
     source: "hetznercloud/csi-driver@53ead0b2b8: internal/driver/node.go, internal/volumes/mount.go"
-    tested: read
+    tested: run
+    testedWith: 53ead0b2b8, after v2.22.1; node service only
     note: It has no staging mount. It closes its LUKS map at unpublish.
   - name: csi.kubevirt.io
     title: KubeVirt
@@ -221,7 +222,8 @@ drivers:
   - name: iscsi.csi.k8s.io
     title: iSCSI
     source: "kubernetes-csi/csi-driver-iscsi@2cd66b8e3b: pkg/iscsi/iscsi_util.go"
-    tested: read
+    tested: run
+    testedWith: 2cd66b8e3b, after v0.1.0
     note: It has no staging mount and no attach. It logs out at the last unpublish.
   - name: linstor.csi.linbit.com
     title: LINSTOR
@@ -288,8 +290,17 @@ drivers:
     deviceStays: true
     clues: []
     source: "kubernetes-csi/csi-driver-host-path@1f2b2e64d0: pkg/hostpath/hostpath.go, pkg/hostpath/nodeserver.go"
-    tested: read
+    tested: run
+    testedWith: 1f2b2e64d0, after v1.18.0
     note: A raw block volume's loop device lasts until the volume is deleted.
+  - name: lvm.csi.metal-stack.io
+    title: metal-stack LVM
+    deviceStays: true
+    clues: []
+    source: "metal-stack/csi-driver-lvm@14db8f3cf9: pkg/server/node.go, pkg/lvm/lvm.go"
+    tested: run
+    testedWith: 14db8f3cf9, after v0.8.2
+    note: It unmounts lazily, and reports success even while a file is open.
   - name: disk.hwameistor.io
     title: HwameiStor disks
     deviceStays: true
@@ -386,7 +397,8 @@ drivers:
     title: NFS
     clues: []
     source: "kubernetes-csi/csi-driver-nfs@d3b27c0074: pkg/nfs/nodeserver.go"
-    tested: read
+    tested: run
+    testedWith: d3b27c0074, after v4.13.0
     note: It has no staging mount, and forces an unmount after 30 s.
   - name: "*manila.csi.openstack.org"
     title: OpenStack Manila
@@ -403,7 +415,8 @@ drivers:
     title: SMB
     clues: []
     source: "kubernetes-csi/csi-driver-smb@95c6968057: pkg/smb/nodeserver.go"
-    tested: read
+    tested: run
+    testedWith: 95c6968057, after v1.20.0
 
   # FUSE.
   - name: ossplugin.csi.alibabacloud.com

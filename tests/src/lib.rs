@@ -1,4 +1,5 @@
-//! The rig that Unmoor's end-to-end suites and its demo run on. `docs/testing.md` describes it.
+//! The rig that Unmoor's end-to-end suites and its demo run on.
+//! `docs/contributing/rig.md` describes it.
 //!
 //! A test process shares one real control plane ([`kubernetes`]). Each test makes a [`world`] on
 //! it: a Cluster, its Machines and its own coordinator ([`unmoor`]). A Machine's [`node`] is a pair

@@ -1,4 +1,5 @@
-//! Seeded random deletions under faults, judged by an oracle. `docs/soak.md` has the method.
+//! Seeded random deletions under faults, judged by an oracle.
+//! `docs/contributing/faults.md` has the method.
 //!
 //! A `plan` says what is wrong with one Machine. A `host` acts it out with simulated `storage`, and
 //! keeps the truth. A scripted `agent` reports the `guest`. Each `deletion` puts what the coordinator
