@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use clap::Parser;
 use serde_json::{Value, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use unmoor_core::model::names::{HOOK, MODE_LABEL};
+use unmoor_core::model::names::{HOOK, IDENTITY_ANNOTATION, MODE_LABEL};
 use unmoor_proto::v1::{GuestVolume, UseState};
 
 use self::{agent::Agent, api::MockApi};
@@ -257,4 +257,23 @@ async fn observe_mode_places_no_hook_and_says_what_it_would_have_held() {
     site.reaches("Observed", "InUseInGuest").await;
     assert_eq!(site.api.event_reasons(), ["WouldHaveHeld"]);
     assert!(!site.is_hooked() && !site.api.has_logged("PATCH machines/status"));
+}
+
+#[tokio::test]
+async fn mirrors_that_another_cluster_filled_are_not_believed_once_the_right_one_is_back() {
+    let site = Site::protected().await;
+    let pin = site.api.get(MACHINE)["metadata"]["annotations"][IDENTITY_ANNOTATION].clone();
+    let pin = pin.as_str().unwrap().replace("uid-kube-system", "own");
+    let own = json!({ "metadata": { "uid": "own" } });
+    site.api.put("/api/v1/namespaces/kube-system", &own);
+    site.delete();
+    let pinned = json!({ "annotations": { IDENTITY_ANNOTATION: pin } });
+    site.api.put(MACHINE, &json!({ "metadata": pinned }));
+
+    site.reaches("Released", "Detached").await;
+    let first = &site.status()["timeline"][0]["what"];
+    assert!(
+        first.as_str().unwrap().starts_with("CloudUnknown"),
+        "{first}"
+    );
 }

@@ -85,7 +85,8 @@ async fn check(
     let has_own_node =
         (pin.zip(observed.current_node())).is_some_and(|(pin, node)| pin.node_uid == node.uid);
     match expected {
-        _ if has_own_node => Ok(()),
+        Some(expected) if has_own_node => workload.check_mirrors(expected).await,
+        None if has_own_node => Ok(()),
         // One address can come to serve another cluster, with no change to the Secret.
         Some(expected) if answered(observed) => workload.check_identity(expected).await,
         _ => workload.check_cached_identity(machine, expected),

@@ -132,7 +132,8 @@ impl MockApi {
         } = parse(path);
         let mut object = self.get(path);
         merge(&mut object, change);
-        let uid = format!("uid-{}", name.unwrap());
+        let usual = json!(format!("uid-{}", name.unwrap()));
+        let uid = object["metadata"].get("uid").cloned().unwrap_or(usual);
         merge(
             &mut object["metadata"],
             &json!({ "namespace": namespace, "name": name, "uid": uid }),

@@ -91,6 +91,20 @@ impl Workload {
         self.compare(&uid, cluster_uid)
     }
 
+    /// For a pass that found the Machine's own Node. If the mirrors were filled from a cluster with
+    /// another UID, and that no longer answers, they may lack the Machine's volumes.
+    pub async fn check_mirrors(&self, expected: &str) -> Result<(), Error> {
+        if self.uid().is_none_or(|uid| uid == expected) {
+            return Ok(());
+        }
+        let live = (identify(&self.api()?).await).map_err(|error| self.failed(&error))?;
+        if self.is_known_as(&live) {
+            return Ok(());
+        }
+        self.recheck_secret.notify_one();
+        Err(Error::Swapped)
+    }
+
     fn compare(&self, found: &str, expected: &str) -> Result<(), Error> {
         let secret = self.kubeconfig.clone();
         match found {
