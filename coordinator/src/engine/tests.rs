@@ -277,3 +277,37 @@ async fn mirrors_that_another_cluster_filled_are_not_believed_once_the_right_one
         "{first}"
     );
 }
+
+#[tokio::test]
+async fn one_read_that_misses_the_attachment_of_a_volume_at_risk_clears_nothing() {
+    let site = Site::protected().await;
+    let attachment = "/apis/storage.k8s.io/v1/volumeattachments/va";
+    let source = json!({ "persistentVolumeName": "pv" });
+    let spec =
+        json!({ "nodeName": "m", "attacher": "csi.cloudstack.apache.org", "source": source });
+    site.api.put(
+        attachment,
+        &json!({ "spec": spec, "status": { "attached": true } }),
+    );
+    let is_listed = || site.engine.workloads.all()[0].lists_volumes("m");
+    until("the attachment", is_listed).await;
+    site.delete();
+    site.reaches("Held", "DataAtRisk").await;
+
+    site.api.answer_once("GET volumeattachments", 404);
+    site.api.put(
+        MACHINE,
+        &json!({ "metadata": { "labels": { "again": "1" } } }),
+    );
+    until("the wrong answer", || site.api.has_failed()).await;
+    let mut passes = site.engine.passes.subscribe();
+    site.api.put(
+        MACHINE,
+        &json!({ "metadata": { "labels": { "again": "2" } } }),
+    );
+    passes.recv().await.unwrap();
+    assert!(site.is_hooked(), "{}", site.status());
+
+    site.api.remove(attachment);
+    site.reaches("Released", "Detached").await;
+}

@@ -25,7 +25,7 @@ use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
 pub use plan::Plan;
-pub use report::{Case, Finding, Kind, Report};
+pub use report::{DeletionResult, Finding, Kind, Report};
 pub use storage::AT_RISK_DRIVER;
 
 use self::{deletion::Deletion, storage::SHARE_DRIVER, weather::Weather};
@@ -54,7 +54,7 @@ pub struct Options<'a> {
     /// Coordinator flags that the oracle is not told of.
     pub flags: &'a [(&'a str, &'a str)],
     /// Called with the number of deletions finished, and the last of them.
-    pub progress: fn(usize, &Case),
+    pub progress: fn(usize, &DeletionResult),
 }
 
 impl Default for Options<'_> {
@@ -131,7 +131,11 @@ pub fn run(
 }
 
 impl Soak<'_> {
-    fn work(&self, queue: &Mutex<impl Iterator<Item = (usize, Plan)>>, cases: &Mutex<Vec<Case>>) {
+    fn work(
+        &self,
+        queue: &Mutex<impl Iterator<Item = (usize, Plan)>>,
+        cases: &Mutex<Vec<DeletionResult>>,
+    ) {
         let next = || lock(queue).next().filter(|_| !self.weather.has_ended());
         while let Some((index, plan)) = next() {
             let name = format!("m{index}");
@@ -139,7 +143,7 @@ impl Soak<'_> {
                 aborted: Some(format!("{error:#}")),
                 ..Finding::default()
             });
-            let case = Case {
+            let case = DeletionResult {
                 name,
                 plan,
                 finding,
@@ -175,7 +179,7 @@ fn prepare(world: &World) -> Result<Value> {
 }
 
 /// Each release must have left one Event with its reason, a Warning unless it was True.
-fn check_events(world: &World, cases: &mut [Case]) -> Result<()> {
+fn check_events(world: &World, cases: &mut [DeletionResult]) -> Result<()> {
     let events = world.management.api.list(EVENT, &world.namespace)?;
     for case in cases {
         let Some(verdict) = &case.finding.released_as else {

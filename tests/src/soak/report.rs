@@ -79,14 +79,14 @@ pub struct Finding {
     pub aborted: Option<String>,
 }
 
-pub struct Case {
+pub struct DeletionResult {
     pub name: String,
     pub plan: Plan,
     pub finding: Finding,
 }
 
 pub struct Report {
-    pub cases: Vec<Case>,
+    pub cases: Vec<DeletionResult>,
     pub faults: BTreeMap<Fault, usize>,
     pub elapsed: Duration,
 }
@@ -100,7 +100,7 @@ const COMPLAINTS: [(&str, Complaint); 4] = [
     ("rig failures", |finding| finding.aborted.as_ref()),
 ];
 
-impl Case {
+impl DeletionResult {
     /// What is wrong with it, with its plan, if anything is.
     pub fn complaints(&self) -> impl Iterator<Item = String> {
         COMPLAINTS.into_iter().filter_map(|(kind, complaint)| {
@@ -144,7 +144,11 @@ impl Report {
 
     /// Fails if anything went wrong, or if the run was too tame to have shown it.
     pub fn check(&self) -> Result<()> {
-        let complaints: Vec<_> = self.cases.iter().flat_map(Case::complaints).collect();
+        let complaints: Vec<_> = self
+            .cases
+            .iter()
+            .flat_map(DeletionResult::complaints)
+            .collect();
         ensure!(complaints.is_empty(), "{}", complaints.join("\n"));
 
         let (holds, releases) = (self.holds(), self.releases());
@@ -215,7 +219,7 @@ mod tests {
     use super::*;
 
     fn report(outcomes: &[(Option<&str>, &str)], strikes: usize) -> Report {
-        let case = |&(held, released): &(Option<&str>, &str)| Case {
+        let case = |&(held, released): &(Option<&str>, &str)| DeletionResult {
             name: "m".into(),
             plan: Plan::default(),
             finding: Finding {

@@ -59,7 +59,7 @@ fn a_departure_keeps_the_evidence_the_clocks_the_timeline_and_the_outcome() -> R
 
 #[test]
 fn a_failed_write_of_how_a_deletion_ended_is_made_again() -> Result<()> {
-    let world = World::new("owed")?;
+    let world = World::new("retried")?;
     let proxied = Proxied::start(&world, 0, PATIENT)?;
     let (scene, infra) = Scene::with_slow_provider(&world, "worker")?;
     scene.hold()?;
@@ -84,7 +84,7 @@ fn a_failed_write_of_what_was_observed_is_made_again() -> Result<()> {
         mode: Some("observe"),
         ..Options::default()
     };
-    let world = World::with("owed-observed", &options)?;
+    let world = World::with("retried-observed", &options)?;
     let proxied = Proxied::start(&world, 0, PATIENT)?;
     let (scene, _infra) = Scene::with_slow_provider(&world, "worker")?;
     proxied.faults.throttle_next(r#""kind":"Observed""#);

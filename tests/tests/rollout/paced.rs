@@ -186,7 +186,7 @@ fn progress(paced: &Paced) -> Result<(Vec<Value>, Vec<usize>)> {
 
 #[test]
 fn a_turn_that_could_not_be_stored_is_stored_before_the_eviction() -> Result<()> {
-    let world = world_with("paced-owed", PACED_DRAIN, "true")?;
+    let world = world_with("paced-retried", PACED_DRAIN, "true")?;
     let paced = Paced::new(&world, "worker", 1)?;
     let proxied = Proxied::start(&world, 0, PATIENT)?;
     paced.scene.silence();

@@ -1,11 +1,11 @@
 //! Observing only the cluster that a Machine belongs to, whatever its kubeconfig Secret leads to.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::time::Instant;
 use unmoor_core::{
-    decide::plan::Observation,
-    model::{Cluster, Finding, Machine, names::CLUSTER_UID_ANNOTATION},
+    decide::{departure::DepartureStatus, plan::Observation},
+    model::{Cluster, Finding, Machine, View, names::CLUSTER_UID_ANNOTATION},
 };
 
 use crate::{
@@ -37,7 +37,11 @@ impl Engine {
         } else {
             let (observed, next_look) =
                 (self.observe(machine, cluster, &workload, &record.status)).await;
-            match check(&workload, machine, expected, &observed).await {
+            let checked = async {
+                check(&workload, machine, expected, &observed).await?;
+                check_detaches(&workload, machine, &record.status, &observed).await
+            };
+            match checked.await {
                 Ok(()) if workload.swaps() == swaps => {
                     if let Some(uid) = workload.uid().filter(|_| !is_known && answered(&observed)) {
                         record.annotate(CLUSTER_UID_ANNOTATION, uid);
@@ -90,5 +94,36 @@ async fn check(
         // One address can come to serve another cluster, with no change to the Secret.
         Some(expected) if answered(observed) => workload.check_identity(expected).await,
         _ => workload.check_cached_identity(machine, expected),
+    }
+}
+
+/// An address can come to serve another cluster between any two requests, and that cluster has none
+/// of the Machine's VolumeAttachments. So one of a volume at risk has gone only if a second read
+/// says so too, and the same Node still answers after that.
+async fn check_detaches(
+    workload: &Workload,
+    machine: &Machine,
+    record: &DepartureStatus,
+    observed: &Observation,
+) -> Result<(), workload::Error> {
+    let at_risk = (record.volumes.iter().map(|it| &it.volume)).filter(|it| it.dies_with_vm);
+    let gone: BTreeSet<String> = (at_risk
+        .filter(|it| it.said.kubernetes.finding != Finding::Clear))
+    .flat_map(|it| &it.attachments)
+    .filter(|name| !observed.view.attachments.iter().any(|it| it.name == **name))
+    .cloned()
+    .collect();
+    let Some(node) = (machine.node.as_ref()).filter(|_| observed.view.current && !gone.is_empty())
+    else {
+        return Ok(());
+    };
+    let (mut first, mut second) = (View::default(), View::default());
+    workload.read_live(&mut first, machine, node, &gone).await?;
+    (workload.read_live(&mut second, machine, node, &BTreeSet::new())).await?;
+    let uid = |view: &View| view.own_node().map(|node| node.uid.clone());
+    if first.attachments.is_empty() && uid(&second) == uid(&observed.view) {
+        Ok(())
+    } else {
+        Err(workload::Error::Inconsistent)
     }
 }

@@ -32,6 +32,8 @@ use crate::{
 
 /// Each round can turn up something that the round before did not ask about.
 const MAX_ROUNDS: usize = 3;
+/// A long wait for the agent would let one failed read of Kubernetes pass for a long outage.
+const RESCAN_IN_OUTAGE: Duration = Duration::from_secs(2);
 /// How long a verdict waits for what would only improve its advice.
 const ADVICE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -190,7 +192,12 @@ impl<'a> NodeReader<'a> {
             if timeout(reads, read).await.is_err() {
                 self.view.lose(workload::Error::TimedOut.to_string());
             }
-            let answered = self.rescan(rescan).await;
+            let limit = if self.view.doubt.is_some() {
+                rescan.min(RESCAN_IN_OUTAGE)
+            } else {
+                rescan
+            };
+            let answered = self.rescan(limit).await;
             // The agent answered after the cloud was read, so the VM is running whatever that said.
             if answered && self.cloud.power() != Power::On {
                 self.cloud = CloudReading::Unknown {

@@ -41,7 +41,7 @@ struct State {
     objects: BTreeMap<String, Value>,
     /// The change that made resourceVersion N is at index N - 1.
     history: Vec<Change>,
-    failing: Option<&'static str>,
+    failing: Option<(&'static str, u16)>,
 }
 
 /// The parts of `/apis/GROUP/VERSION/namespaces/NAMESPACE/PLURAL/NAME/SUBRESOURCE`.
@@ -180,7 +180,11 @@ impl MockApi {
 
     /// Answers the next request that would have this entry in the log with a 500.
     pub fn fail_once(&self, entry: &'static str) {
-        self.state.locked().failing = Some(entry);
+        self.answer_once(entry, 500);
+    }
+
+    pub fn answer_once(&self, entry: &'static str, code: u16) {
+        self.state.locked().failing = Some((entry, code));
     }
 
     pub fn has_failed(&self) -> bool {
@@ -225,14 +229,9 @@ impl MockApi {
         } = parse(path);
         let entry = format!("{method} {plural}{}", subresource.map_or("", |_| "/status"));
         self.log.locked().push(entry.clone());
-        if self
-            .state
-            .locked()
-            .failing
-            .take_if(|it| *it == entry)
-            .is_some()
-        {
-            return failure(500, None);
+        let failing = (self.state.locked().failing).take_if(|(it, _)| *it == entry);
+        if let Some((_, code)) = failing {
+            return failure(code, name);
         }
         let path = path.trim_end_matches("/status");
         let (old, wanted) = (self.get(path), &body["metadata"]["resourceVersion"]);

@@ -10,7 +10,7 @@ pub type Credentials = BTreeMap<String, Vec<u8>>;
 /// A platform, as seen with one set of credentials.
 #[tonic::async_trait]
 pub trait Witness: Send + Sync {
-    /// Names the quota that its calls count against. Witnesses that share one are paced together.
+    /// Names the quota that its calls count against. Witnesses that share one share its rate limit.
     /// It is not secret.
     fn account(&self) -> String;
 

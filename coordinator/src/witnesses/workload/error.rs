@@ -38,6 +38,8 @@ pub enum Error {
     },
     #[error("the kubeconfig Secret has just come to lead to another cluster")]
     Swapped,
+    #[error("two reads of the workload cluster disagree")]
+    Inconsistent,
 }
 
 impl From<Error> for Unreadable {

@@ -20,7 +20,7 @@ use super::{
     identity::identify,
     objects::{SCHEDULABLE, volume_key},
 };
-use crate::k8s::{self, Api, FromObject, Kind};
+use crate::k8s::{self, FromObject, Kind};
 
 slim! {
     struct CsiNodeSpec {
@@ -90,31 +90,32 @@ impl Workload {
         node: &str,
         names: &BTreeSet<String>,
     ) {
-        let read = async |api: Api| {
-            let (nodes, attachments) = (Kind::nodes(), Kind::volume_attachments());
-            let (api, attachments) = (&api, &attachments);
-            let gets = (names.iter())
-                .map(|name| async move { api.get(attachments, &Key::global(name)).await });
-            let key = Key::global(node);
-            futures::try_join!(api.get(&nodes, &key), try_join_all(gets))
-        };
-        let result = match self.api() {
-            Ok(api) => read(api).await.map_err(|error| self.failed(&error)),
-            Err(cause) => Err(cause),
-        };
-        match result {
-            Ok((found, attachments)) => {
-                view.current = true;
-                view.node_match = NodeMatch::of(machine, found.as_ref().map(Node::from_object));
-                view.attachments = (attachments.iter().flatten())
-                    .map(|object| self.attachments.read(object))
-                    .filter(|attachment| {
-                        attachment.node == node && view.node_match.owns(attachment)
-                    })
-                    .collect();
-            }
-            Err(cause) => view.lose(cause.to_string()),
+        if let Err(cause) = self.read_live(view, machine, node, names).await {
+            view.lose(cause.to_string());
         }
+    }
+
+    /// As [`Self::confirm`], but a failure leaves the view as it was.
+    pub async fn read_live(
+        &self,
+        view: &mut View,
+        machine: &Machine,
+        node: &str,
+        names: &BTreeSet<String>,
+    ) -> Result<(), Error> {
+        let (nodes, attachments) = (Kind::nodes(), Kind::volume_attachments());
+        let (api, attachments, key) = (&self.api()?, &attachments, Key::global(node));
+        let gets = (names.iter())
+            .map(|name| async move { api.get(attachments, &Key::global(name)).await });
+        let read = futures::try_join!(api.get(&nodes, &key), try_join_all(gets));
+        let (found, attachments) = read.map_err(|error| self.failed(&error))?;
+        view.current = true;
+        view.node_match = NodeMatch::of(machine, found.as_ref().map(Node::from_object));
+        view.attachments = (attachments.iter().flatten())
+            .map(|object| self.attachments.read(object))
+            .filter(|attachment| attachment.node == node && view.node_match.owns(attachment))
+            .collect();
+        Ok(())
     }
 
     /// A live list has some API servers read every Pod from etcd. So this asks the server's cache,

@@ -17,7 +17,8 @@
 
 {{/* The programs are told the Machine API, since their rights are for that one alone. */}}
 {{- define "unmoor.machineAPI" -}}
-{{ include "unmoor.onGardener" . | empty | ternary "cluster-api" "gardener" }}
+{{- $found := include "unmoor.onGardener" . | empty | ternary "cluster-api" "gardener" -}}
+{{ eq .Values.machineAPI "auto" | ternary $found .Values.machineAPI }}
 {{- end }}
 
 {{/* The user's labels for pods and, in a seed, those that its NetworkPolicies select. */}}

@@ -7,7 +7,7 @@ use tokio::signal::ctrl_c;
 use tokio_util::sync::CancellationToken;
 use unmoor_tests::{
     host::RUNTIME,
-    soak::{self, Case, Options, Plan},
+    soak::{self, DeletionResult, Options, Plan},
     world::World,
 };
 
@@ -68,7 +68,7 @@ fn on_interrupt() -> CancellationToken {
     interrupted
 }
 
-fn progress(done: usize, case: &Case) {
+fn progress(done: usize, case: &DeletionResult) {
     for complaint in case.complaints() {
         println!("{complaint}");
     }
