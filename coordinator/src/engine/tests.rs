@@ -311,3 +311,13 @@ async fn one_read_that_misses_the_attachment_of_a_volume_at_risk_clears_nothing(
     site.api.remove(attachment);
     site.reaches("Released", "Detached").await;
 }
+
+#[tokio::test]
+async fn one_read_that_misses_the_node_does_not_make_it_gone() {
+    let site = Site::protected().await;
+    site.api.answer_once("GET nodes", 404);
+    site.delete();
+    site.reaches("Released", "Detached").await;
+    let first = site.status()["timeline"][0]["what"].to_string();
+    assert!(first.contains("CloudUnknown"), "{first}");
+}

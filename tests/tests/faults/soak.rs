@@ -72,7 +72,7 @@ fn every_kind_is_played_and_none_goes_wrong() -> Result<()> {
     let complaints: Vec<_> = report
         .cases
         .iter()
-        .flat_map(soak::Case::complaints)
+        .flat_map(soak::DeletionResult::complaints)
         .collect();
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
     assert!(

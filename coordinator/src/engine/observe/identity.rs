@@ -39,7 +39,7 @@ impl Engine {
                 (self.observe(machine, cluster, &workload, &record.status)).await;
             let checked = async {
                 check(&workload, machine, expected, &observed).await?;
-                check_detaches(&workload, machine, &record.status, &observed).await
+                check_absences(&workload, machine, &record.status, &observed).await
             };
             match checked.await {
                 Ok(()) if workload.swaps() == swaps => {
@@ -97,28 +97,27 @@ async fn check(
     }
 }
 
-/// An address can come to serve another cluster between any two requests, and that cluster has none
-/// of the Machine's VolumeAttachments. So one of a volume at risk has gone only if a second read
-/// says so too, and the same Node still answers after that.
-async fn check_detaches(
+/// An address can come to serve another cluster between any two requests, and that cluster has
+/// nothing of the Machine's. So its Node, or the VolumeAttachment of a volume at risk, has gone only
+/// if a second read says so too, and the Node is the same after that.
+async fn check_absences(
     workload: &Workload,
     machine: &Machine,
     record: &DepartureStatus,
     observed: &Observation,
 ) -> Result<(), workload::Error> {
     let at_risk = (record.volumes.iter().map(|it| &it.volume)).filter(|it| it.dies_with_vm);
-    let gone: BTreeSet<String> = (at_risk
-        .filter(|it| it.said.kubernetes.finding != Finding::Clear))
-    .flat_map(|it| &it.attachments)
-    .filter(|name| !observed.view.attachments.iter().any(|it| it.name == **name))
-    .cloned()
-    .collect();
-    let Some(node) = (machine.node.as_ref()).filter(|_| observed.view.current && !gone.is_empty())
-    else {
+    let listed = at_risk.filter(|it| it.said.kubernetes.finding != Finding::Clear);
+    let mut gone: BTreeSet<String> = listed.flat_map(|it| it.attachments.clone()).collect();
+    gone.retain(|name| !observed.view.attachments.iter().any(|it| it.name == *name));
+    let is_missing = !gone.is_empty() || observed.view.own_node().is_none();
+    let Some(node) = (machine.node.as_ref()).filter(|_| observed.view.current && is_missing) else {
         return Ok(());
     };
     let (mut first, mut second) = (View::default(), View::default());
-    workload.read_live(&mut first, machine, node, &gone).await?;
+    if !gone.is_empty() {
+        workload.read_live(&mut first, machine, node, &gone).await?;
+    }
     (workload.read_live(&mut second, machine, node, &BTreeSet::new())).await?;
     let uid = |view: &View| view.own_node().map(|node| node.uid.clone());
     if first.attachments.is_empty() && uid(&second) == uid(&observed.view) {
