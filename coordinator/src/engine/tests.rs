@@ -295,17 +295,10 @@ async fn one_read_that_misses_the_attachment_of_a_volume_at_risk_clears_nothing(
     site.reaches("Held", "DataAtRisk").await;
 
     site.api.answer_once("GET volumeattachments", 404);
-    site.api.put(
-        MACHINE,
-        &json!({ "metadata": { "labels": { "again": "1" } } }),
-    );
-    until("the wrong answer", || site.api.has_failed()).await;
-    let mut passes = site.engine.passes.subscribe();
-    site.api.put(
-        MACHINE,
-        &json!({ "metadata": { "labels": { "again": "2" } } }),
-    );
-    passes.recv().await.unwrap();
+    let nudge = json!({ "metadata": { "labels": { "again": "1" } } });
+    site.api.put(MACHINE, &nudge);
+    let is_doubted = || site.status()["timeline"].to_string().contains("last heard");
+    until("the read to be doubted", is_doubted).await;
     assert!(site.is_hooked(), "{}", site.status());
 
     site.api.remove(attachment);
