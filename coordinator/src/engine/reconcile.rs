@@ -117,19 +117,25 @@ impl Engine {
                 .filter(|_| mode != Mode::Off)
                 .and_then(|(it, node)| it.cached_node(machine, node).pin(machine, it.uid()))
         };
-        let (api, mut stored) = (&self.background, machine.clone());
+        let (api, mut stored, mut retry) = (&self.background, machine.clone(), None);
         if !writes::hook_changes(machine, &hooks).is_empty() || pin().is_some() {
             // The pin is worked out again after the wait, since the Node may be known by then.
             let _permit = self.protecting.acquire().await;
-            stored = (self.adapter.set_hooks(api, machine, &hooks, pin().as_ref())).await?;
+            let mut pin = pin();
+            if let Some(unproven) = &pin
+                && !self.is_cluster_proven(cluster, &unproven.cluster_uid).await
+            {
+                (pin, retry) = (None, Some(RECHECK));
+            }
+            stored = (self.adapter.set_hooks(api, machine, &hooks, pin.as_ref())).await?;
             self.machines.wrote(&machine.key, machine, stored.clone());
         }
         if stored.hooks != machine.hooks {
             let (hooked, paced) = (stored.is_hooked(), stored.is_paced());
             tracing::info!(mode = mode.as_str(), hooked, paced, "hook changed");
         }
-        if mode == Mode::Off || machine.cloud_scope.is_some() {
-            return Ok(None);
+        if retry.is_some() || mode == Mode::Off || machine.cloud_scope.is_some() {
+            return Ok(retry);
         }
         match self.clouds.find_scope(&stored, cluster).await {
             Pinning::Found(scope) => {

@@ -314,3 +314,15 @@ async fn one_read_that_misses_the_node_does_not_make_it_gone() {
     let first = site.status()["timeline"][0]["what"].to_string();
     assert!(first.contains("CloudUnknown"), "{first}");
 }
+
+#[tokio::test]
+async fn a_pin_never_names_a_cluster_that_no_longer_answers() {
+    let site = Site::protected().await;
+    let own = json!({ "metadata": { "uid": "own" } });
+    site.api.put("/api/v1/namespaces/kube-system", &own);
+    let unpinned = json!({ "annotations": { IDENTITY_ANNOTATION: null } });
+    site.api.put(MACHINE, &json!({ "metadata": unpinned }));
+    let pin = || site.api.get(MACHINE)["metadata"]["annotations"][IDENTITY_ANNOTATION].clone();
+    until("a new pin", || pin().is_string()).await;
+    assert!(pin().as_str().unwrap().contains(r#""own""#), "{}", pin());
+}

@@ -201,7 +201,7 @@ fn a_mount_above_the_volume_is_the_driver_s_if_it_is_named_after_the_volume() ->
         node.start_agent()?;
         node.sh(&format!(
             "mkdir -p {own}; mount /dev/{disk} {own}; mkdir {own}/files
-            stage data -o bind {own}/files; remembered vol-data; unstage data"
+            stage data -o bind {own}/files; remembered '\"data\"'; unstage data"
         ))?;
         let seen = node.inspect()?;
         assert_eq!(seen.state("data"), state);

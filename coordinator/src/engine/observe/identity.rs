@@ -1,8 +1,8 @@
 //! Observing only the cluster that a Machine belongs to, whatever its kubeconfig Secret leads to.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use unmoor_core::{
     decide::{departure::DepartureStatus, plan::Observation},
     model::{Cluster, Finding, Machine, View, names::CLUSTER_UID_ANNOTATION},
@@ -13,6 +13,10 @@ use crate::{
     k8s::departures::Stored,
     witnesses::workload::{self, Workload},
 };
+
+const SIBLINGS_ASKED: usize = 64;
+/// A hook waits for the proof that goes with its pin.
+const PROOF_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Engine {
     /// Returns the workload cluster that the rest of the pass may use, what was observed, and when
@@ -56,6 +60,22 @@ impl Engine {
         let (observed, next_look) =
             (self.observe(machine, cluster, &stand_in, &record.status)).await;
         (stand_in, observed, next_look)
+    }
+
+    /// Whether a pin may name this UID. The mirrors can be filled from one cluster just after another
+    /// gave its UID, so a UID that no sibling has yet takes a live read.
+    pub(in crate::engine) async fn is_cluster_proven(&self, cluster: &Cluster, uid: &str) -> bool {
+        let index = Machine::cluster_index(&cluster.key);
+        let siblings = self.machines.first_indexed(&index, SIBLINGS_ASKED);
+        let mut pins = siblings.iter().filter_map(|it| it.identity.as_ref());
+        if uid.is_empty() || pins.any(|pin| pin.cluster_uid == uid) {
+            return true;
+        }
+        let Some(workload) = self.workloads.of(cluster) else {
+            return false;
+        };
+        let checked = timeout(PROOF_TIMEOUT, workload.check_identity(uid)).await;
+        matches!(checked, Ok(Ok(())))
     }
 
     /// The UID of the cluster of a Machine that was never pinned: the one that answers if that has
