@@ -26,8 +26,8 @@ const MIN_DISTINCTIVE_CHARS: usize = 16;
 
 const UUID_CHARS: usize = 32;
 
-/// The marks of a volume. `value` looks a key up in its attachment metadata or attributes. Only the
-/// keys that a clue names are read, since some drivers put credentials there.
+/// The marks of a volume, sorted. `value` looks a key up in its attachment metadata or attributes.
+/// Only the keys that a clue names are read, since some drivers put credentials there.
 pub fn volume_marks<'a>(
     profiles: &Profiles,
     driver: &str,

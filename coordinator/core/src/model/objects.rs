@@ -87,8 +87,7 @@ impl PersistentVolume {
         let source = &spec.source;
         let (driver, handle) = source.driver_and_handle().unwrap_or_default();
         let attribute = |key: &str| Some(&**source.csi.as_ref()?.volume_attributes.get(key)?);
-        let mut marks = volume_marks(profiles, &driver, &handle, attribute);
-        marks.sort();
+        let marks = volume_marks(profiles, &driver, &handle, attribute);
         Self {
             counts: source.host_path.is_none(),
             disposable: matches!(

@@ -106,6 +106,11 @@ pub fn overall(reading: &CloudReading) -> Testimony {
     }
 }
 
+/// For a volume that the platform would not list even if it were attached.
+pub fn unlistable() -> Testimony {
+    Testimony::new(Finding::NotAsked, "the platform cannot see this volume")
+}
+
 /// `overall` is what the cloud could say about the machine as a whole.
 pub fn testimony(
     volume: &Volume,
@@ -137,7 +142,7 @@ pub fn testimony(
         && (drivers.contains(&volume.id.driver) || (never_answered && volume.attaches));
     match overall.finding {
         Finding::NotAsked => overall.clone(),
-        _ if !listable => Testimony::new(Finding::NotAsked, "the platform cannot see this volume"),
+        _ if !listable => unlistable(),
         Finding::Clear => Testimony::new(Finding::Clear, "not among the VM's disks"),
         _ => overall.clone(),
     }

@@ -134,10 +134,11 @@ fn fate_of_filesystems(
     let is_its = |id: &FilesystemId| print.filesystems.contains(&filesystem(id));
     let others = || snapshot.volumes.iter().flat_map(|seen| &seen.filesystems);
     let alive = || snapshot.filesystems.iter().filter(|id| is_its(id));
+    let lives_alone = || alive().any(|id| !others().any(|other| other == id));
     let silent = print.filesystems.iter().any(|it| it.generation == 0)
         || (print.filesystems.is_empty() && print.disks.is_empty());
     let cause = match journal {
-        Journal::Lost if alive().any(|id| !others().any(|other| other == id)) => {
+        Journal::Lost if lives_alone() => {
             return Some(Forgotten::Alive);
         }
         Journal::Lost if alive().next().is_some() => {
@@ -146,7 +147,7 @@ fn fate_of_filesystems(
         Journal::Lost if silent => {
             "the agent has lost its journal, and the kernel does not show whether it has gone"
         }
-        Journal::Untold if alive().any(|id| !others().any(|other| other == id)) => {
+        Journal::Untold if lives_alone() => {
             "its filesystem lives on, and the agent may have forgotten whose it is"
         }
         _ => return None,

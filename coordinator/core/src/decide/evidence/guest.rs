@@ -20,6 +20,11 @@ use crate::model::{
 
 pub const INSPECT: &str = "run `unmoor-agent inspect` on the node";
 
+/// No read failed and no list was cut.
+pub fn is_whole(snapshot: &Snapshot) -> bool {
+    !snapshot.truncated && snapshot.problems.is_empty()
+}
+
 /// Enters the volumes that kubelet mounted.
 pub fn enter_mounted(ledger: &mut Ledger<'_>, snapshot: &Snapshot) {
     for seen in &snapshot.volumes {

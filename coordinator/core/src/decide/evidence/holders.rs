@@ -5,6 +5,7 @@ use unmoor_proto::{
     v1::{HoldKind, Holder},
 };
 
+use super::guest::INSPECT;
 use crate::model::{Finding, Pod, Testimony};
 
 /// The testimony for a volume in use. It names the first holder and counts the rest.
@@ -16,7 +17,7 @@ pub fn in_use(holders: &[&Holder], pods: &[Pod], plugin_missing: bool) -> Testim
             Finding::InUse,
             "still in use, and the agent names no holder",
         )
-        .then("run `unmoor-agent inspect` on the node");
+        .then(INSPECT);
     };
     let pod = pods.iter().find(|pod| pod.has_uid(&holder.pod_uid));
     let (mut detail, step) = describe(holder, pod, plugin_missing);

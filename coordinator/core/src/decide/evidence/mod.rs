@@ -54,7 +54,7 @@ pub struct Sources<'a> {
 impl Sources<'_> {
     /// Whether something that is absent from the snapshot has gone.
     fn is_whole(&self) -> bool {
-        !self.unanswered && (self.snapshot).is_ok_and(|it| !it.truncated && it.problems.is_empty())
+        !self.unanswered && self.snapshot.is_ok_and(guest::is_whole)
     }
 }
 

@@ -91,7 +91,7 @@ pub fn name_of(id: &VolumeId) -> String {
 
 /// The view's attachments lend their clues, and its pods their names.
 pub fn read(snapshot: &Snapshot, view: &View, catalog: &Catalog, risks: &RiskList) -> Reading {
-    let whole = !snapshot.truncated && snapshot.problems.is_empty();
+    let whole = guest::is_whole(snapshot);
     let mut ledger = Ledger::new(catalog, risks, &[]);
     let records = kubernetes::enter(&mut ledger, view, false);
     guest::enter_mounted(&mut ledger, snapshot);
@@ -172,7 +172,7 @@ pub fn in_cloud(
 ) -> Testimony {
     let (mut ledger, overall) = (Ledger::new(catalog, risks, &[]), cloud::overall(reading));
     let Some(index) = ledger.entry(&id.driver, &id.handle, &id.persistent_volume) else {
-        return Testimony::new(Finding::NotAsked, "the platform cannot see this volume");
+        return cloud::unlistable();
     };
     let disks = cloud::enter(&mut ledger, reading);
     let volume = &mut ledger.volumes[index];

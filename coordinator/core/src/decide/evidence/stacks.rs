@@ -56,7 +56,7 @@ impl<'a> Stacks<'a> {
 }
 
 /// Whether the guest built it on other devices, and so has to take it down itself.
-pub fn is_map(disk: &Disk) -> bool {
+fn is_map(disk: &Disk) -> bool {
     !matches!(&*disk.kind, "disk" | "partition" | "")
 }
 
