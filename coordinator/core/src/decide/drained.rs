@@ -30,7 +30,7 @@ pub fn awaits_detach(view: &View, catalog: &Catalog) -> bool {
         let volume = catalog.named(&attachment.source.persistent_volume);
         let id = volume.as_ref().map_or(&attachment.source, |it| &it.id);
         (view.pods.iter().filter(|pod| pod.stays.is_some()))
-            .any(|pod| pod.volumes().any(|it| *it == id.claim || *it == id.handle))
+            .any(|pod| pod.volumes().any(|it| id.goes_by(it)))
     };
     !view.attachments.iter().all(stays)
 }

@@ -143,6 +143,13 @@ pub struct VolumeId {
     pub handle: String,
 }
 
+impl VolumeId {
+    /// Whether an entry of [`Pod::volumes`](super::Pod::volumes) means this volume.
+    pub(crate) fn goes_by(&self, name: &str) -> bool {
+        self.claim == name || self.handle == name
+    }
+}
+
 /// All that is known about one volume on one machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]

@@ -5,7 +5,7 @@ use unmoor_proto::text::printable;
 use super::{DepartureStatus, Ending, Entry, JudgedVolume, Outcome, Override, RecordedPhase};
 use crate::{
     decide::{
-        paced::{PacedDrain, State, Step},
+        paced::{PacedDrain, Step},
         verdict::{Reason, Reattachment, Verdict, bullets_of},
     },
     model::{Evidence, Finding, Time},
@@ -16,6 +16,7 @@ const MAX_TIMELINE: usize = 100;
 
 pub const HOOK_EXPIRED: &str = "The machine went while the hook still held it, as it does once \
     cluster-autoscaler stops waiting.";
+pub(crate) const OPTED_OUT: &str = "The Machine or its Cluster opted out.";
 
 impl DepartureStatus {
     /// Takes in a verdict and what it was reached on.
@@ -91,9 +92,7 @@ impl DepartureStatus {
         self.clocks.pause(now);
         if let Some(drain) = &mut self.paced_drain {
             drain.other_hook_since = None;
-            let under_way =
-                |step: &&mut Step| matches!(step.state, State::Leaving | State::Arriving);
-            for step in drain.pods.iter_mut().filter(under_way) {
+            for step in drain.pods.iter_mut().filter(|step| step.is_under_way()) {
                 step.clocks.pause(now);
             }
         }
@@ -204,7 +203,7 @@ impl DepartureStatus {
         });
         let what = match kind {
             Ending::Overridden => return self.note(self.override_note(), now),
-            Ending::OptedOut => "The Machine or its Cluster opted out.",
+            Ending::OptedOut => OPTED_OUT,
             Ending::Moved => "The Machine was removed while paused, as in clusterctl move.",
             Ending::HookExpired => HOOK_EXPIRED,
             Ending::Released | Ending::Observed => return,

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use delays::{Cause, Delay, PASSING};
 pub use history::HOOK_EXPIRED;
+pub(crate) use history::OPTED_OUT;
 pub use moves::Move;
 
 use super::{

@@ -71,7 +71,11 @@ pub struct Due<'a> {
 
 impl Step {
     pub fn has(&self, volume: &Volume) -> bool {
-        self.volumes.contains(&volume.id.claim) || self.volumes.contains(&volume.id.handle)
+        self.volumes.iter().any(|it| volume.id.goes_by(it))
+    }
+
+    pub(crate) fn is_under_way(&self) -> bool {
+        matches!(self.state, State::Leaving | State::Arriving)
     }
 
     /// A pod that never stops may stall its own Machine, but not every drain in the Cluster.
@@ -290,9 +294,7 @@ impl PacedDrain {
 
     /// The pods that take up a turn.
     pub fn under_way(&self) -> impl Iterator<Item = &Step> {
-        (self.pods.iter()).filter(|step| {
-            self.handed_over.is_none() && matches!(step.state, State::Leaving | State::Arriving)
-        })
+        (self.pods.iter()).filter(|step| self.handed_over.is_none() && step.is_under_way())
     }
 
     pub fn is_done(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use crate::{
     decide::{
-        departure::{DepartureStatus, Ending, HOOK_EXPIRED, RecordedPhase},
+        departure::{DepartureStatus, Ending, HOOK_EXPIRED, OPTED_OUT, RecordedPhase},
         verdict::{Reason, cut_off_warning},
     },
     model::{Cluster, DrainPacing, Event, Machine, Mode, Settings, Time, names::MANAGER},
@@ -95,7 +95,7 @@ pub fn conclude(mut status: DepartureStatus, gone: bool, now: Time) -> Conclusio
             Ending::Released => status.message.clone(),
             Ending::Overridden => format!("{}\n{}", status.override_note(), status.message),
             Ending::HookExpired => format!("{HOOK_EXPIRED}\n{}", status.message),
-            _ => format!("The Machine or its Cluster opted out.\n{}", status.message),
+            _ => format!("{OPTED_OUT}\n{}", status.message),
         };
         let clean = (ending, status.reason) == (Ending::Released, Some(Reason::Detached));
         Event::warning("Release", &reason, &note).warning_if(!clean)

@@ -208,7 +208,7 @@ fn detach(view: &VolumeView, symptom: &Symptom<'_>) -> Advice {
     let (name, node) = (&attachment.name, &symptom.place.name);
     let driver = printable(&view.volume.driver, 100);
     let orphan = format!("it is still attached to {node}, a Node that has gone");
-    let describe = format!("kubectl describe volumeattachment {name}");
+    let describe = describe_attachment(name);
     let progress = match &attachment.detach_error {
         Some(error) => format!("fails: \"{}\"", printable(error, 300)),
         None => "has not finished".into(),
@@ -317,7 +317,7 @@ fn other(view: &VolumeView, symptom: &Symptom<'_>, there: &str) -> Advice {
             advice(
                 format!("its attach fails: \"{}\"", printable(error, 300)),
                 &format!("fix what {driver} reports, and its attacher tries again"),
-                format!("kubectl describe volumeattachment {}", attachment.name),
+                describe_attachment(&attachment.name),
             )
         }
         Cause::Attaching => advice(
@@ -421,6 +421,10 @@ fn kubernetes(view: &VolumeView, place: &Place) -> Testimony {
 
 fn on_pod(verb: &str, pod: &Key) -> String {
     format!("kubectl -n {} {verb} pod {}", pod.namespace, pod.name)
+}
+
+fn describe_attachment(name: &str) -> String {
+    format!("kubectl describe volumeattachment {name}")
 }
 
 fn delete_attachment(name: &str) -> String {
