@@ -1,4 +1,5 @@
-//! What the witnesses say, and what else a verdict rests on. The serialisable types are also stored in Departures.
+//! What the witnesses say, and what else a verdict rests on. The serialisable types are also stored
+//! in Departures.
 
 use std::time::Duration;
 

@@ -38,9 +38,10 @@ pub const OUT_OF_SERVICE_ANNOTATION: &str = "unmoor.dev/out-of-service";
 pub const VOLUME_EVENTS_ANNOTATION: &str = "unmoor.dev/volume-events";
 /// The Machine annotation that pins where the cloud witness saw its VM.
 pub const SCOPE_ANNOTATION: &str = "unmoor.dev/cloud-scope";
-/// The Cluster annotation that keeps the hook until volumes are attached elsewhere.
+/// The Cluster or Machine annotation that keeps the hook until volumes are attached elsewhere.
 pub const REATTACH_ANNOTATION: &str = "unmoor.dev/wait-for-reattach";
-/// The Cluster annotation that has Unmoor evict pods with volumes a few at a time.
+/// The Cluster annotation that has Unmoor evict pods with volumes a few at a time. A Machine
+/// can opt out with it.
 pub const PACE_ANNOTATION: &str = "unmoor.dev/paced-drain";
 /// The annotation by which a shoot's Namespace names its kubeconfig Secret.
 pub const KUBECONFIG_ANNOTATION: &str = "unmoor.dev/kubeconfig-secret";

@@ -16,6 +16,7 @@ pub enum Treatment {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
+    /// `NAMESPACE/NAME`.
     pub name: String,
     pub key: Key,
     pub uid: String,

@@ -1,4 +1,4 @@
-//! Small helpers for names and identifiers.
+//! Small helpers for names, identifiers and messages.
 
 pub fn sha256_hex(text: &str) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()))

@@ -3,6 +3,7 @@
 //! ```text
 //! remembered volumes ─┐
 //! workload View ──────┼─▶ ledger (one entry a volume) ─▶ testimony ─▶ memory fills the silences
+//! CloudReading ───────┤
 //! guest Snapshot ─────┘
 //! ```
 
