@@ -21,8 +21,7 @@ impl Engine {
         let mut checked: Option<(u64, Instant)> = None;
         let mut warned = None;
         while let Some(cluster) = self.clusters.get(&key) {
-            let mut machines = self.machines.indexed(&Machine::cluster_index(&key));
-            machines.sort_by(|a, b| a.key.cmp(&b.key));
+            let machines = self.machines.indexed(&Machine::cluster_index(&key));
             let mut own: Vec<&Machine> = machines.iter().map(Arc::as_ref).collect();
             own.retain(|it| !it.skip && !link.is_foreign(&it.provider_id));
             // In a Cluster that spans platforms, the credentials are for the one with a witness.

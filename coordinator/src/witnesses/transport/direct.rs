@@ -5,15 +5,13 @@ use std::{sync::Arc, time::Duration};
 use kube::api::DynamicObject;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use unmoor_core::model::{Key, slim::decode};
-use unmoor_proto::{drivers::Profiles, v1::Snapshot};
+use unmoor_proto::drivers::Profiles;
 
-use super::ask::{self, Freshness};
 use crate::{
     k8s::{Api, Kind, pods::ControllerSpec},
     metrics::Metrics,
     witnesses::{
         Waker,
-        guest::Silence,
         workload::{self, Destination, Workload, Workloads},
     },
 };
@@ -75,11 +73,6 @@ impl Direct {
         };
         direct.workload.wait_for_first_contact(FIRST_LISTS).await;
         direct.workload.sync_error().map_or(Ok(direct), Err)
-    }
-
-    /// A snapshot that the node's agent began to take after this call.
-    pub async fn rescan(&self, node: &str) -> Result<Arc<Snapshot>, Silence> {
-        ask::snapshot(&self.workload, node, Freshness::Rescan, &self.metrics).await
     }
 }
 

@@ -2,10 +2,11 @@
 //!
 //! An agent dials in: `listener` accepts the connection, `lobby` limits those that have not yet
 //! authenticated, and `auth` reviews the token. Or the coordinator opens a `tunnel` to its pod.
+//!
+//! `ask` gets one snapshot by either way, and `direct` lets the plugin open tunnels of its own.
 
 pub mod ask;
 mod auth;
-#[allow(dead_code)]
 pub mod direct;
 pub mod listener;
 mod lobby;
