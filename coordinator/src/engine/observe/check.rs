@@ -13,10 +13,10 @@ use unmoor_core::{
     model::{Cluster, Finding, Machine, NodeMatch, Pod, Volume, drivers::RiskList},
 };
 
-use super::{READ_TIMEOUT, RESCAN_TIMEOUT, reader::NodeReader};
+use super::{READ_TIMEOUT, RESCAN_TIMEOUT, reach_agent, reader::NodeReader};
 use crate::{
     metrics::Metrics,
-    witnesses::{cloud::Clouds, transport::tunnel, workload::Workload},
+    witnesses::{cloud::Clouds, workload::Workload},
 };
 
 const MEMORY_VERSION: u32 = 1;
@@ -60,10 +60,7 @@ pub async fn check_node(
     let before = (serde_json::from_slice::<Remembered>(memory).ok())
         .filter(|it| it.version == MEMORY_VERSION)
         .unwrap_or_default();
-    if !workload.is_windows(node) {
-        tunnel::want(workload, node, Duration::ZERO, check.metrics);
-        workload.agents.reconnected(node).await;
-    }
+    reach_agent(workload, node, Duration::ZERO, check.metrics).await;
     let memory = Memory {
         volumes: before.volumes,
         binding: true,

@@ -23,6 +23,7 @@ use super::Engine;
 use crate::{
     adapters::Drain,
     k8s::clock,
+    metrics::Metrics,
     witnesses::{transport::tunnel, workload::Workload},
 };
 
@@ -57,7 +58,7 @@ impl Engine {
             (READ_TIMEOUT, RESCAN_TIMEOUT)
         };
         workload.wait_for_first_contact(reads * 2).await;
-        self.reach_agent(workload, node).await;
+        reach_agent(workload, node, self.tunnel_ahead(), &self.metrics).await;
         let mut reader = self.reader(workload, machine, node, memory(record));
 
         let judging_drain = machine.is_pacing() || adapter.judges_stage_by_pods();
@@ -140,16 +141,14 @@ impl Engine {
         NodeReader::open(clouds, risks, workload, machine, node, memory)
     }
 
-    pub(super) fn open_tunnel(&self, workload: &Arc<Workload>, node: &str) {
-        if !workload.is_windows(node) {
-            tunnel::want(workload, node, self.recheck_spread() * 2, &self.metrics);
-        }
+    /// How long it may be until a tunnel is next wanted.
+    fn tunnel_ahead(&self) -> Duration {
+        self.recheck_spread() * 2
     }
 
-    async fn reach_agent(&self, workload: &Arc<Workload>, node: &str) {
-        self.open_tunnel(workload, node);
+    pub(super) fn open_tunnel(&self, workload: &Arc<Workload>, node: &str) {
         if !workload.is_windows(node) {
-            workload.agents.reconnected(node).await;
+            tunnel::want(workload, node, self.tunnel_ahead(), &self.metrics);
         }
     }
 
@@ -163,7 +162,7 @@ impl Engine {
         let workload = self.workloads.get(&machine.cluster)?;
         let node = machine.node.as_ref()?;
         if thorough {
-            self.reach_agent(&workload, node).await;
+            reach_agent(&workload, node, self.tunnel_ahead(), &self.metrics).await;
         }
         let mut reader = self.reader(&workload, machine, node, Memory::default());
         if thorough {
@@ -177,6 +176,19 @@ impl Engine {
             }
         }
         Some((said, volumes))
+    }
+}
+
+/// Opens a tunnel if the node needs one, and waits for an agent that is about to connect.
+async fn reach_agent(
+    workload: &Arc<Workload>,
+    node: &str,
+    ahead: Duration,
+    metrics: &Arc<Metrics>,
+) {
+    if !workload.is_windows(node) {
+        tunnel::want(workload, node, ahead, metrics);
+        workload.agents.reconnected(node).await;
     }
 }
 
