@@ -21,6 +21,10 @@ impl Kind {
         Self::new("v1", "Pod", "pods")
     }
 
+    pub fn daemon_sets() -> Self {
+        Self::new("apps/v1", "DaemonSet", "daemonsets")
+    }
+
     pub fn nodes() -> Self {
         Self::new("v1", "Node", "nodes")
     }

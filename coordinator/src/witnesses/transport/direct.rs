@@ -46,7 +46,7 @@ pub enum NoAgents {
 impl Direct {
     /// Returns once the cluster's Nodes and storage objects have been listed.
     pub async fn open(api: Api, daemon_set: &Key) -> Result<Self, workload::Error> {
-        let kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
+        let kind = Kind::daemon_sets();
         let found = match api.get(&kind, daemon_set).await {
             Err(error) if error.code != 403 => return Err(error.into()),
             found => (found.map_err(NoAgents::Unreadable))

@@ -222,10 +222,7 @@ async fn find_agent(
     node: &str,
     daemon_set: &Key,
 ) -> Result<(Arc<AgentPod>, Speaker), End> {
-    let (daemon_sets, nodes) = (
-        Kind::new("apps/v1", "DaemonSet", "daemonsets"),
-        Kind::nodes(),
-    );
+    let (daemon_sets, nodes) = (Kind::daemon_sets(), Kind::nodes());
     let key = Key::global(node);
     let found = futures::try_join!(api.get(&daemon_sets, daemon_set), api.get(&nodes, &key));
     let (owner, found) = found?;

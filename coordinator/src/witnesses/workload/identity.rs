@@ -62,7 +62,7 @@ impl Workload {
 
     /// Whether the mirror has a Node with this Machine's name for it and its providerID.
     pub fn has_node_of(&self, machine: &Machine) -> bool {
-        let node = (machine.node.as_ref()).and_then(|name| self.nodes.get(&Key::global(name)));
+        let node = (machine.node.as_ref()).and_then(|name| self.node(name));
         node.is_some_and(|node| !machine.is_other_vm(&node.provider_id))
     }
 
@@ -74,7 +74,8 @@ impl Workload {
         cluster_uid: Option<&str>,
     ) -> Result<(), Error> {
         let has_node = machine.identity.as_ref().is_some_and(|pin| {
-            (self.nodes.get(&Key::global(&pin.node))).is_some_and(|node| node.uid == pin.node_uid)
+            self.node(&pin.node)
+                .is_some_and(|node| node.uid == pin.node_uid)
         });
         let uid = self.known.locked().uid.clone();
         match uid.zip(cluster_uid) {

@@ -187,8 +187,7 @@ impl Workload {
                     let mirrors = self.clone().mirror(api.clone(), resync, waker.clone());
                     let task = tokio::spawn(mirrors.in_current_span());
                     running = Some((bytes, AbortOnDropHandle::new(task)));
-                    let reviews = Box::new(api.with_own_queue(MAX_TOKEN_REVIEWS));
-                    self.link.send_replace(Link::Up { api, reviews });
+                    self.go_up(api);
                     waker.wake(Wake::Cluster(self.cluster.clone()));
                 }
                 // Credentials that still work outlive a Secret that is missing or broken.
@@ -214,13 +213,9 @@ impl Workload {
 
     /// Runs the mirrors on a client that never changes.
     async fn follow_own(self: Arc<Self>, api: Api, resync: Duration, waker: Waker) {
-        let reviews = Box::new(api.with_own_queue(MAX_TOKEN_REVIEWS));
         // Nothing can swap this cluster, so its UID is only for others to compare with.
         self.set_uid(identify(&api).await.unwrap_or_default());
-        self.link.send_replace(Link::Up {
-            api: api.clone(),
-            reviews,
-        });
+        self.go_up(api.clone());
         self.mirror(api, resync, waker).await;
     }
 
@@ -247,6 +242,11 @@ impl Workload {
             Err(error) if !same => Lookup::Unreached(error),
             _ => Lookup::Unchanged,
         }
+    }
+
+    fn go_up(&self, api: Api) {
+        let reviews = Box::new(api.with_own_queue(MAX_TOKEN_REVIEWS));
+        self.link.send_replace(Link::Up { api, reviews });
     }
 
     fn go_down(&self, cause: Error, answers: bool, waker: &Waker) {

@@ -99,7 +99,7 @@ impl FromObject for Pod {
             grace: Duration::from_secs(
                 (object.metadata.deletion_grace_period_seconds).map_or(0, i64::unsigned_abs),
             ),
-            grace_ends: (object.metadata.deletion_timestamp.as_ref()).map(|at| at.0.into()),
+            grace_ends: deleted_at(object),
             lasting_claims: (volumes.iter().filter(|it| it.ephemeral.is_none()))
                 .filter_map(claim)
                 .collect(),

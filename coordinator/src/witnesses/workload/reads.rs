@@ -16,7 +16,7 @@ use unmoor_core::{
 };
 
 use super::{
-    AgentPod, Error, Link, Workload,
+    AgentPod, Error, Link, PENDING, Workload,
     identity::identify,
     objects::{SCHEDULABLE, volume_key},
 };
@@ -55,7 +55,7 @@ impl Workload {
     }
 
     pub fn cached_node(&self, machine: &Machine, node: &str) -> NodeMatch {
-        match self.nodes.get(&Key::global(node)) {
+        match self.node(node) {
             None if self.sync_error().is_some() => NodeMatch::Unknown,
             found => NodeMatch::of(machine, found.as_deref().cloned()),
         }
@@ -83,8 +83,7 @@ impl Workload {
     pub fn lists_volumes(&self, node: &str) -> bool {
         let listed =
             |it: Arc<Node>| !(it.volumes_attached.is_empty() && it.volumes_in_use.is_empty());
-        !self.attachments.first_indexed(node, 1).is_empty()
-            || self.nodes.get(&Key::global(node)).is_some_and(listed)
+        !self.attachments.first_indexed(node, 1).is_empty() || self.node(node).is_some_and(listed)
     }
 
     /// Replaces the view's Node, and its attachments with those of these names, by live reads.
@@ -143,11 +142,8 @@ impl Workload {
 
     /// A pod stays Pending until its volumes are attached and mounted.
     pub async fn pending_pods(&self, namespace: &str) -> Result<Vec<Pod>, Error> {
-        self.list_pods(
-            namespace,
-            ListParams::default().fields("status.phase=Pending"),
-        )
-        .await
+        self.list_pods(namespace, ListParams::default().fields(PENDING))
+            .await
     }
 
     async fn list_pods(&self, namespace: &str, params: ListParams) -> Result<Vec<Pod>, Error> {
@@ -164,7 +160,7 @@ impl Workload {
 
     /// Copies some PersistentVolumes, and every CSIDriver, out of the mirrors.
     pub fn catalog(&self, wanted: &Lookups) -> Catalog {
-        let named = (wanted.names.iter()).filter_map(|name| self.volumes.get(&Key::global(name)));
+        let named = (wanted.names.iter()).filter_map(|name| self.persistent_volume(name));
         let indexed = wanted.keys.iter().flat_map(|key| self.volumes.indexed(key));
         Catalog::new(named.chain(indexed), self.drivers.all())
     }
@@ -183,15 +179,11 @@ impl Workload {
     }
 
     pub async fn daemon_set_exists(&self, key: &Key) -> Result<bool, Error> {
-        let kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
-        let found = self.api()?.get(&kind, key).await;
-        Ok(found.map_err(|error| self.failed(&error))?.is_some())
+        Ok(self.object(&Kind::daemon_sets(), key).await?.is_some())
     }
 
     pub async fn namespace_labels(&self, name: &str) -> Result<BTreeMap<String, String>, Error> {
-        let kind = Kind::namespaces();
-        let found = self.api()?.get(&kind, &Key::global(name)).await;
-        let found = found.map_err(|error| self.failed(&error))?;
+        let found = self.object(&Kind::namespaces(), &Key::global(name)).await?;
         Ok(found.and_then(|n| n.metadata.labels).unwrap_or_default())
     }
 
@@ -224,9 +216,7 @@ impl Workload {
     }
 
     pub fn is_windows(&self, node: &str) -> bool {
-        self.nodes
-            .get(&Key::global(node))
-            .is_some_and(|node| node.windows)
+        self.node(node).is_some_and(|node| node.windows)
     }
 
     /// Has the kubeconfig Secret reread, in case it was rotated.
