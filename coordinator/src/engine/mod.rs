@@ -79,7 +79,7 @@ pub struct Engine {
     waker: Waker,
     /// Deleting Machines with no hook, as last seen. One can go before any pass has judged it.
     unhooked: Mutex<HashMap<Key, Machine>>,
-    /// For each Cluster, the mistakes in its settings and its Machines' that have had an Event.
+    /// For each Cluster, the mistakes in its Machines' settings that have had an Event.
     reported: Mutex<HashMap<Key, HashSet<String>>>,
 }
 
@@ -244,6 +244,7 @@ impl Engine {
         }
     }
 
+    /// Posts as part of the deletion that the mirror shows now.
     async fn post(&self, machine: &Key, uid: &str, event: &Event) -> Result<(), k8s::Error> {
         let deletion = (self.machines.get(machine)).and_then(|it| it.deletion_id.clone());
         self.post_in(deletion.as_deref(), machine, uid, event).await

@@ -98,7 +98,7 @@ impl Queue {
     }
 
     /// Whether a pass now could release nothing: in a hold while Kubernetes lists a volume, or before
-    /// the hook stage while nothing shows one.
+    /// the hook stage while nothing shows one. Only the agent can say so, so this opens its tunnel.
     fn can_wait(&self, key: &Key) -> bool {
         let engine = &self.engine;
         let Some(machine) = engine.machines.get(key).filter(|it| it.is_hooked()) else {

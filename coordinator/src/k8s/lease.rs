@@ -1,5 +1,7 @@
-//! Leader election on a Lease. It only saves duplicate work: safety rests on each write's
-//! preconditions. Expiry is measured on this process's own monotonic clock.
+//! Leader election on a Lease. Safety rests on each write's preconditions, so it only saves
+//! duplicate work and keeps the count of a paced drain's turns in one process.
+//!
+//! Expiry is measured on this process's own monotonic clock.
 
 use std::time::Duration;
 

@@ -267,9 +267,9 @@ impl Store {
     /// Stores the working copy if the API server lacks it. For a deletion that has ended, so
     /// every failure but a refusal is an error, however long it has lasted.
     pub async fn flush(&self, machine: &Key, uid: &str) -> Result<(), k8s::Error> {
-        let unsaved_since = (self.working.locked().get(&id(machine, uid)))
+        let unsaved = (self.working.locked().get(&id(machine, uid)))
             .and_then(|working| working.unsaved_since.map(|_| working.record.clone()));
-        let Some(mut record) = unsaved_since else {
+        let Some(mut record) = unsaved else {
             return Ok(());
         };
         let status = record.status.clone();

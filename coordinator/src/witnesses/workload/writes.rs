@@ -1,4 +1,4 @@
-//! Every write to a workload cluster.
+//! Writes to a workload cluster's Nodes and pods.
 
 use serde_json::{Value, json};
 use unmoor_core::model::{Condition, Key, Node, Pod, slim::decode};
