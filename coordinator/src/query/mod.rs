@@ -23,7 +23,7 @@ use unmoor_proto::{
 use crate::{engine::Engine, witnesses::workload::Workload};
 
 const FORECAST_TIMEOUT: Duration = Duration::from_mins(2);
-const MAX_FORECAST_TIMEOUT: Duration = Duration::from_hours(1);
+const MAX_TIMEOUT: Duration = Duration::from_hours(1);
 
 #[derive(Clone)]
 pub struct Queries {
@@ -39,6 +39,24 @@ fn admits(filter: &Filter, machine: &v1::Machine) -> bool {
     (filter.namespace.is_empty() || filter.namespace == machine.namespace)
         && (filter.cluster.is_empty() || filter.cluster == machine.cluster)
         && !(filter.deleting_only && machine.phase() == v1::Phase::Running)
+}
+
+fn time_limit(asked: Option<prost_types::Duration>, usual: Duration) -> Result<Duration, Status> {
+    (asked.map_or(Ok(usual), Duration::try_from).ok())
+        .filter(|limit| *limit <= MAX_TIMEOUT)
+        .ok_or_else(|| Status::invalid_argument("timeout must be from 0s to 3600s"))
+}
+
+/// A request for one object that names no namespace means `default`.
+fn key_or_default(namespace: &str, name: &str) -> Key {
+    match namespace {
+        "" => Key::new("default", name),
+        _ => Key::new(namespace, name),
+    }
+}
+
+fn stopping() -> Status {
+    Status::unavailable("the coordinator is stopping")
 }
 
 impl Queries {
@@ -202,8 +220,7 @@ impl QueryService for Queries {
         if name.is_empty() {
             return Err(Status::invalid_argument("name is required"));
         }
-        let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
-        let key = Key::new(namespace.unwrap_or_else(|| "default".into()), name);
+        let key = key_or_default(&namespace, &name);
         let mut machine = self.present(&key, true).await;
         if machine.is_none() {
             let record = self.engine.departures.newest(&key).await;
@@ -225,7 +242,7 @@ impl QueryService for Queries {
         self.ready()?;
         let asking = Box::pin(node::check(&self.engine, request.into_inner()));
         (self.engine.shutdown.run_until_cancelled(asking).await)
-            .ok_or_else(|| Status::unavailable("the coordinator is stopping"))?
+            .ok_or_else(stopping)?
             .map(Response::new)
     }
 
@@ -252,12 +269,7 @@ impl QueryService for Queries {
     ) -> Result<Response<v1::ForecastWaitsResponse>, Status> {
         self.ready()?;
         let request = request.into_inner();
-        let time_limit = (request
-            .timeout
-            .map_or(Ok(FORECAST_TIMEOUT), Duration::try_from)
-            .ok())
-        .filter(|time_limit| *time_limit <= MAX_FORECAST_TIMEOUT)
-        .ok_or_else(|| Status::invalid_argument("timeout must be from 0s to 3600s"))?;
+        let time_limit = time_limit(request.timeout, FORECAST_TIMEOUT)?;
         let mut machines = self.engine.machines.all();
         machines.retain(|it| {
             (request.namespace.is_empty() || request.namespace == it.key.namespace)
@@ -265,8 +277,8 @@ impl QueryService for Queries {
         });
         machines.sort_by(|a, b| a.key.cmp(&b.key));
         let asking = forecast::all(&self.engine, &self.turns, machines, time_limit);
-        let forecasts = (self.engine.shutdown.run_until_cancelled(asking).await)
-            .ok_or_else(|| Status::unavailable("the coordinator is stopping"))?;
+        let forecasts =
+            (self.engine.shutdown.run_until_cancelled(asking).await).ok_or_else(stopping)?;
         Ok(Response::new(v1::ForecastWaitsResponse { forecasts }))
     }
 
@@ -288,7 +300,7 @@ impl QueryService for Queries {
         self.ready()?;
         let asking = Box::pin(volumes::explain(&self.engine, request.into_inner()));
         (self.engine.shutdown.run_until_cancelled(asking).await)
-            .ok_or_else(|| Status::unavailable("the coordinator is stopping"))?
+            .ok_or_else(stopping)?
             .map(Response::new)
     }
 
@@ -312,7 +324,7 @@ impl QueryService for Queries {
                 () = queries.follow(filter, &out) => {}
                 () = out.closed() => {}
                 () = queries.engine.shutdown.cancelled() => {
-                    drop(out.try_send(Err(Status::unavailable("the coordinator is stopping"))));
+                    drop(out.try_send(Err(stopping())));
                 }
             }
         });

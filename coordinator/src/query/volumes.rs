@@ -15,7 +15,10 @@ use unmoor_proto::{
     v1::{self, explain_volumes_request::Subject as Asked},
 };
 
-use super::wire::{testimony, timestamp};
+use super::{
+    key_or_default, time_limit,
+    wire::{testimony, timestamp},
+};
 use crate::{
     engine::Engine,
     stuck::{Answer, Error, Subject, Watch},
@@ -23,7 +26,6 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_TIMEOUT: Duration = Duration::from_hours(1);
 const CLOUD_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_NAME_BYTES: usize = 253;
 
@@ -43,18 +45,12 @@ pub async fn explain(
     engine: &Engine,
     request: v1::ExplainVolumesRequest,
 ) -> Result<v1::ExplainVolumesResponse, Status> {
-    let time_limit = (request.timeout.map_or(Ok(TIMEOUT), Duration::try_from).ok())
-        .filter(|time_limit| *time_limit <= MAX_TIMEOUT)
-        .ok_or_else(|| Status::invalid_argument("timeout must be from 0s to 3600s"))?;
+    let time_limit = time_limit(request.timeout, TIMEOUT)?;
     let subject = subject(request.subject)?;
     if request.cluster.is_empty() {
         return Err(Status::invalid_argument("cluster is required"));
     }
-    let namespace = Some(request.namespace).filter(|namespace| !namespace.is_empty());
-    let cluster = Key::new(
-        namespace.unwrap_or_else(|| "default".into()),
-        request.cluster,
-    );
+    let cluster = key_or_default(&request.namespace, &request.cluster);
     // Not NOT_FOUND: where coordinators share a fleet, another may know it.
     let watch = engine.stuck.get(&cluster).ok_or_else(|| {
         let cluster = printable(&cluster.to_string(), 400);
