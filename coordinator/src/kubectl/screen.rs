@@ -54,6 +54,47 @@ pub fn titles(titles: &[&str]) -> Vec<Cell> {
     titles.iter().map(|title| cell(title, BOLD)).collect()
 }
 
+/// A table that is printed a few rows at a time, as in a watch.
+pub struct GrowingTable {
+    pub columns: Columns,
+    /// The titles, until they have been printed.
+    titles: Option<Vec<Cell>>,
+}
+
+impl GrowingTable {
+    pub fn new(heads: &[&str]) -> Self {
+        let heads = titles(heads);
+        let mut columns = Columns::default();
+        columns.fit(&heads);
+        Self {
+            columns,
+            titles: Some(heads),
+        }
+    }
+
+    /// One row for each item, and under it whatever `details` writes.
+    pub fn print<T>(
+        &mut self,
+        items: &[T],
+        row: impl Fn(&T) -> Vec<Cell>,
+        details: impl Fn(&mut Page, &T),
+    ) -> io::Result<()> {
+        let rows: Vec<_> = items.iter().map(row).collect();
+        for row in &rows {
+            self.columns.fit(row);
+        }
+        let mut page = Page::new();
+        for (item, row) in items.iter().zip(&rows) {
+            if let Some(titles) = self.titles.take() {
+                page.row(&self.columns, &titles);
+            }
+            page.row(&self.columns, row);
+            details(&mut page, item);
+        }
+        page.print()
+    }
+}
+
 /// Text on its way out. Prose is wrapped on a terminal, and left in whole lines for a pipe.
 pub struct Page {
     text: String,

@@ -16,7 +16,7 @@ use super::{
     fleet::{Fleet, FleetMachine, Selection},
     lookup,
     machine_report::{Hold, MachineReport, Phase, phase_style, reason_style},
-    screen::{self, Cell, Columns, DIM, PLAIN, Page, YELLOW, cell, span},
+    screen::{self, Cell, DIM, GrowingTable, PLAIN, Page, YELLOW, cell, span},
 };
 use crate::k8s::{Health, Mirror, Scope, clock, departures::Stored};
 
@@ -27,8 +27,8 @@ const WIDE_COLUMNS: usize = 4;
 const GATHER: Duration = Duration::from_millis(300);
 
 #[derive(Serialize)]
-pub struct List<'a> {
-    pub items: &'a [MachineReport],
+struct List<'a> {
+    items: &'a [MachineReport],
 }
 
 pub async fn run(fleet: &Fleet, options: &Status, output: Output) -> Result<(), Error> {
@@ -70,7 +70,7 @@ pub async fn run(fleet: &Fleet, options: &Status, output: Output) -> Result<(), 
     }
 }
 
-pub async fn deleting(fleet: &Fleet, selection: &Selection) -> Result<Vec<MachineReport>, Error> {
+async fn deleting(fleet: &Fleet, selection: &Selection) -> Result<Vec<MachineReport>, Error> {
     let machines = fleet.machines(selection).await?;
     let records = fleet.records(selection).await?;
     let deleting = machines
@@ -220,9 +220,7 @@ fn changes(
 }
 
 struct Table {
-    columns: Columns,
-    /// The titles, until they have been printed.
-    titles: Option<Vec<Cell>>,
+    rows: GrowingTable,
     /// Which of all the columns it has.
     shown: Range<usize>,
 }
@@ -244,38 +242,19 @@ impl Table {
             "DEPARTURE",
         ];
         let shown = skipped..titles.len() - if wide { 0 } else { WIDE_COLUMNS };
-        let titles = screen::titles(&titles[shown.clone()]);
-        let mut columns = Columns::default();
-        columns.fit(&titles);
+        let mut rows = GrowingTable::new(&titles[shown.clone()]);
         if watching {
             // Room for the rows to come.
-            columns.fit(&screen::titles(
+            rows.columns.fit(&screen::titles(
                 &["", "", "", "Released", "", "59m59s"][skipped..],
             ));
         }
-        Self {
-            columns,
-            titles: Some(titles),
-            shown,
-        }
+        Self { rows, shown }
     }
 
     fn print(&mut self, reports: &[MachineReport]) -> std::io::Result<()> {
-        let rows: Vec<_> = (reports.iter())
-            .map(|report| row(report).drain(self.shown.clone()).collect::<Vec<_>>())
-            .collect();
-        for row in &rows {
-            self.columns.fit(row);
-        }
-        let mut page = Page::new();
-        for (report, row) in reports.iter().zip(&rows) {
-            if let Some(titles) = self.titles.take() {
-                page.row(&self.columns, &titles);
-            }
-            page.row(&self.columns, row);
-            why(&mut page, report);
-        }
-        page.print()
+        let cells = |it: &MachineReport| row(it).drain(self.shown.clone()).collect::<Vec<_>>();
+        self.rows.print(reports, cells, why)
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{
         fleet::Fleet,
         machine_report::given,
         query,
-        screen::{self, Cell, Columns, GREEN, PLAIN, Page, RED, YELLOW, cell, count, span},
+        screen::{self, Cell, GREEN, GrowingTable, PLAIN, Page, RED, YELLOW, cell, count, span},
     },
     query::volumes::findings,
     stuck::Pace,
@@ -123,10 +123,12 @@ pub async fn run(
             _ => Ok(List::new(clusters, namespace)),
         }
     };
-    let (first, mut table) = (read().await?, Table::new(own.is_none()));
+    let first = read().await?;
+    // Only a coordinator's findings name their Cluster.
+    let mut table = GrowingTable::new(&TITLES[usize::from(own.is_some())..]);
     match (format, options.watch) {
         (Format::Data(encoding), false) => screen::data(encoding, "StuckVolumeList", &first)?,
-        _ => table.print(&first.items, format)?,
+        _ => print_findings(&mut table, &first.items, format)?,
     }
     if format == Format::Text {
         summarise(&first, namespace).print_aside();
@@ -137,7 +139,7 @@ pub async fn run(
     if let Some(own) = &own {
         own.watch.start();
     }
-    follow(first, read, |news| table.print(news, format)).await
+    follow(first, read, |news| print_findings(&mut table, news, format)).await
 }
 
 async fn follow(
@@ -225,45 +227,20 @@ fn summarise(list: &List, namespace: Option<&str>) -> Page {
     page
 }
 
-struct Table {
-    columns: Columns,
-    /// The titles, until they have been printed.
-    titles: Option<Vec<Cell>>,
-}
-
-impl Table {
-    fn new(has_clusters: bool) -> Self {
-        let titles = screen::titles(&TITLES[usize::from(!has_clusters)..]);
-        let mut columns = Columns::default();
-        columns.fit(&titles);
-        Self {
-            columns,
-            titles: Some(titles),
-        }
+fn print_findings(
+    table: &mut GrowingTable,
+    findings: &[Finding],
+    format: Format,
+) -> io::Result<()> {
+    if let Format::Data(encoding) = format {
+        return (findings.iter()).try_for_each(|it| screen::data_item(encoding, "StuckVolume", it));
     }
-
-    fn print(&mut self, findings: &[Finding], format: Format) -> io::Result<()> {
-        if let Format::Data(encoding) = format {
-            return (findings.iter())
-                .try_for_each(|it| screen::data_item(encoding, "StuckVolume", it));
+    table.print(findings, row, |page, finding| {
+        if !finding.ended {
+            page.item("  ", PLAIN, &finding.about.summary);
+            finding.about.write_remedy(page);
         }
-        let rows: Vec<_> = findings.iter().map(row).collect();
-        for row in &rows {
-            self.columns.fit(row);
-        }
-        let mut page = Page::new();
-        for (finding, row) in findings.iter().zip(&rows) {
-            if let Some(titles) = self.titles.take() {
-                page.row(&self.columns, &titles);
-            }
-            page.row(&self.columns, row);
-            if !finding.ended {
-                page.item("  ", PLAIN, &finding.about.summary);
-                finding.about.write_remedy(&mut page);
-            }
-        }
-        page.print()
-    }
+    })
 }
 
 fn row(finding: &Finding) -> Vec<Cell> {
