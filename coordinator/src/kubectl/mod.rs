@@ -5,7 +5,8 @@
 //! query (the coordinator) ──────┴─▶ check, disarm, report, version, bundle ─────┘
 //! ```
 //!
-//! Only `check`, and `explain` for a Machine that is not being deleted, need a coordinator.
+//! `check`, `version`, and `explain` for a Machine that is not being deleted, need a coordinator.
+//! `why`, `volumes` and `wait` ask either one or the agents of the context's own cluster.
 
 mod bundle;
 mod check;

@@ -7,6 +7,7 @@ use super::{
     Error,
     cli::Format,
     fleet::{Fleet, Selection},
+    machine_report::given,
     query,
     screen::{self, PLAIN, Page, RED, cell},
 };
@@ -91,10 +92,9 @@ impl Versions {
         }
         let answers = query::coordinators(fleet, selection).await;
         let answers = answers.inspect_err(|error| versions.problems.push(error.to_string()));
-        let given = |text: &String| Some(text.clone()).filter(|it| !it.is_empty());
         for answer in answers.unwrap_or_default() {
             // That is the only release that does not say.
-            let version = given(&answer.coordinator_version).unwrap_or("0.1.0".into());
+            let version = given(answer.coordinator_version).unwrap_or("0.1.0".into());
             versions.coordinators.push(version);
             for cluster in answer
                 .clusters
@@ -106,8 +106,8 @@ impl Versions {
                     .extend(cluster.agents.iter().map(|it| Agents {
                         namespace: cluster.namespace.clone(),
                         cluster: cluster.name.clone(),
-                        version: given(&it.version),
-                        image: given(&it.image),
+                        version: given(it.version.clone()),
+                        image: given(it.image.clone()),
                         nodes: it.nodes,
                     }));
             }

@@ -113,12 +113,7 @@ impl Report {
             )
         }));
         self.problems.extend(self.clusters.iter().filter_map(|it| {
-            let (
-                Visit {
-                    namespace, name, ..
-                },
-                error,
-            ) = (it, it.error.as_ref()?);
+            let (namespace, name, error) = (&it.namespace, &it.name, it.error.as_ref()?);
             Some(format!(
                 "The agent may be left in Cluster {namespace}/{name}: {error}"
             ))

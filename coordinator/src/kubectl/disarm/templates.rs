@@ -27,7 +27,7 @@ pub async fn find(fleet: &Fleet, selection: &Selection, clusters: &[Cluster], re
     for kind in fleet.adapter.features().templates {
         let listed = fleet.list_objects(&kind, selection).await;
         for object in report.or_warn(UNCHECKED, listed) {
-            if !crate::adapters::follows_owner(&object) {
+            if !adapters::follows_owner(&object) {
                 report.templates.extend(inside(kind.name(), &object));
             }
         }

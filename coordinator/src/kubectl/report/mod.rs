@@ -18,6 +18,7 @@ use super::{
     Error,
     cli::{Format, InCluster, Output, Reach},
     fleet::{Fleet, Selection},
+    machine_report::given,
     query,
     screen::{self, count, span},
 };
@@ -234,14 +235,13 @@ impl Row {
 
 impl Worst {
     fn new((record, summary): &(&Stored, Summary)) -> Self {
-        let given = |text: &String| Some(text.clone()).filter(|it| !it.is_empty());
         let mut causes: Vec<&Cause> = summary.causes.iter().collect();
         causes.sort_by_key(|it| (!it.is_data_at_risk(), !it.is_grave()));
         let cause = |it: &Cause| WorstCause {
             delay: it.delay,
             reason: it.reason.clone(),
-            volume: given(&it.volume),
-            driver: given(&it.driver),
+            volume: given(it.volume.clone()),
+            driver: given(it.driver.clone()),
             culprit: it.culprit.clone(),
         };
         Self {

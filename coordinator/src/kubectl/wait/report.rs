@@ -10,7 +10,10 @@ use unmoor_proto::{
     v1::{CheckNodeResponse, NodeVolume, NodeVolumeState},
 };
 
-use crate::kubectl::screen::{self, DIM, GREEN, PLAIN, Page, YELLOW, count, span};
+use crate::kubectl::{
+    machine_report::given,
+    screen::{self, DIM, GREEN, PLAIN, Page, YELLOW, count, span},
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,7 +64,6 @@ fn line(volume: &NodeVolume) -> String {
 
 impl Report {
     pub fn new(node: &str, said: CheckNodeResponse, waited: Duration) -> Self {
-        let given = |text: String| Some(text).filter(|it| !it.is_empty());
         let volumes = said.volumes.into_iter().map(|it| {
             let ((state, style), line) = (state(&it), line(&it));
             Volume {
