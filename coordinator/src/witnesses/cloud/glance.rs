@@ -48,10 +48,6 @@ impl Clouds {
             }
             sleep_until(free).await;
         }
-        let book_vm = |poll: &mut Poll| {
-            poll.pace = client.witness.pace().vm;
-            poll.book(Instant::now())
-        };
-        self.with_poll(machine, book_vm).is_ok()
+        self.book_vm(client, machine).is_ok()
     }
 }

@@ -149,6 +149,14 @@ impl Clouds {
         self.with_poll(machine, |poll| (poll.reading.clone(), poll.next))
     }
 
+    /// Counts a look against the VM's own quota, or says when that next allows one.
+    fn book_vm(&self, client: &Client, machine: &Machine) -> Result<(), Instant> {
+        self.with_poll(machine, |poll| {
+            poll.pace = client.witness.pace().vm;
+            poll.book(Instant::now())
+        })
+    }
+
     /// A look's result and its settling time, or the time until which a quota puts the look off.
     async fn look_in_turn(
         &self,
@@ -157,10 +165,7 @@ impl Clouds {
         volumes: Vec<(String, String)>,
     ) -> Result<(Result<Answer, Unknown>, Duration), Instant> {
         client.check_rested()?;
-        self.with_poll(machine, |poll| {
-            poll.pace = client.witness.pace().vm;
-            poll.book(Instant::now())
-        })?;
+        self.book_vm(client, machine)?;
         client.take_turn().await;
         client.check_rested()?;
         let result = look(client, machine, volumes, false).await;

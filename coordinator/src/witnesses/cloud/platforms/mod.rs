@@ -50,6 +50,8 @@ const PLATFORMS: &[Platform] = &[
 ];
 /// How many requests one look may have under way.
 const PARALLEL_REQUESTS: usize = 8;
+/// Names nothing, so a check can ask for it to prove a permission.
+const NIL_UUID: &str = "00000000-0000-0000-0000-000000000000";
 
 type Opened = Result<Arc<dyn Witness>, Unknown>;
 

@@ -21,7 +21,7 @@ use self::{
     records::{AttachmentsReply, Listing, Record, ServerReply, VolumeReply},
 };
 use super::{
-    PARALLEL_REQUESTS, Platform,
+    NIL_UUID, PARALLEL_REQUESTS, Platform,
     http::Client,
     is_word,
     secret::Secret,
@@ -41,7 +41,6 @@ pub(super) const PLATFORM: Platform = Platform::new(
 const NOVA_VERSION: &str = "2.3";
 /// Nova's default `max_limit`. It cuts a longer list without saying so.
 const MAX_LISTED: usize = 1000;
-const NIL_UUID: &str = "00000000-0000-0000-0000-000000000000";
 
 pub struct OpenStack {
     client: Client,

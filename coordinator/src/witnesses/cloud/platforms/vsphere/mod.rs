@@ -16,7 +16,7 @@ use self::{
     soap::{Api, Login, incomplete},
 };
 use super::{
-    PARALLEL_REQUESTS, Platform,
+    NIL_UUID, PARALLEL_REQUESTS, Platform,
     http::Client,
     secret::Secret,
     session::{Failure, Session},
@@ -31,8 +31,6 @@ pub(super) const PLATFORM: Platform = Platform::new(
     |secret| secret.has_any(&["server", "username"]),
     |setup| Ok(Arc::new(Vsphere::new(setup.secret)?)),
 );
-
-const NIL_UUID: &str = "00000000-0000-0000-0000-000000000000";
 
 pub struct Vsphere {
     api: Api,
