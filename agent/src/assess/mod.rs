@@ -27,6 +27,9 @@ use crate::{
     walk::{Demand, Findings},
 };
 
+/// What a truncated snapshot means.
+pub const PAST_LIMIT: &str = "the node is past the size limit";
+
 /// The whole judgement of one scan: learns from `facts`, has `find` answer what they leave open, and
 /// forgets what has gone.
 pub fn judge(
@@ -144,9 +147,7 @@ impl State {
 /// Adds problems to a snapshot. Nothing in it can then be called idle.
 pub fn cast_doubt(snapshot: &mut Snapshot, problems: impl IntoIterator<Item = String>) {
     snapshot.problems.extend(problems);
-    let past_limit = snapshot
-        .truncated
-        .then_some("the node is past the size limit");
+    let past_limit = snapshot.truncated.then_some(PAST_LIMIT);
     let Some(cause) = snapshot.problems.first().map(String::as_str).or(past_limit) else {
         return;
     };

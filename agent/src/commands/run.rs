@@ -9,7 +9,7 @@ use unmoor_proto::text::printable;
 
 use super::{Error, NodeFlags, shared};
 use crate::{
-    assess::Depth,
+    assess::{Depth, PAST_LIMIT},
     dial::{Address, Dialler},
     monitor::{self, Monitor, Purpose, Report},
     tunnel,
@@ -155,7 +155,7 @@ async fn log_troubles(monitor: &Monitor) {
             }
         }
         if now.truncated && !before.truncated {
-            tracing::warn!("the node is past the size limit");
+            tracing::warn!("{PAST_LIMIT}");
         }
         last = report;
     }

@@ -6,6 +6,7 @@ use anstyle::{AnsiColor, Style};
 use unmoor_proto::v1::{Disk, GuestVolume, HoldKind, Holder, Snapshot};
 
 use super::words::{self, safe};
+use crate::assess::PAST_LIMIT;
 
 const BOLD: Style = Style::new().bold();
 
@@ -45,9 +46,7 @@ pub fn render(snapshot: &Snapshot) -> String {
     }
 
     let problems = snapshot.problems.iter().map(|text| ("problem", &**text));
-    let truncated = snapshot
-        .truncated
-        .then_some(("problem", "the node is past the size limit"));
+    let truncated = snapshot.truncated.then_some(("problem", PAST_LIMIT));
     let warnings = snapshot.warnings.iter().map(|text| ("warning", &**text));
     for (index, (label, text)) in problems.chain(truncated).chain(warnings).enumerate() {
         let gap = if index == 0 { "\n" } else { "" };

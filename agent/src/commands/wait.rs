@@ -18,7 +18,7 @@ use super::{
     shared, words,
 };
 use crate::{
-    assess::Depth,
+    assess::{Depth, PAST_LIMIT},
     journal::Store,
     kernel::Progress,
     monitor::{self, Purpose},
@@ -171,9 +171,7 @@ fn obstacles(
             words::unclaimed(disk)
         )
     });
-    let truncated = snapshot
-        .truncated
-        .then(|| "the node is past the size limit".into());
+    let truncated = snapshot.truncated.then(|| PAST_LIMIT.into());
     let doubts = snapshot.problems.iter().cloned().chain(truncated);
     volumes.chain(unexplained).chain(doubts).collect()
 }
