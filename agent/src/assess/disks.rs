@@ -11,7 +11,7 @@ use super::{
     Depth, Node, State,
     holds::{Holds, is_raw, ranked},
 };
-use crate::kernel::{Backing, Backlog, Device, Devices, Health, Kind, text};
+use crate::kernel::{Backlog, Device, Devices, Health, Kind, text};
 
 /// The most mount points that are listed for one of the host's own disks.
 const MAX_HOST_MOUNTS: usize = 3;
@@ -91,7 +91,7 @@ impl<'a> Disks<'a, '_> {
         };
         // Whatever is built on a file ends with the filesystem.
         let children = self.node.children(device).iter();
-        let children = children.filter(|child| !matches!(child.backing, Some(Backing::File(_))));
+        let children = children.filter(|child| !child.is_on_file());
         let above = children.map(|child| self.state(child));
         let mut state = above.fold(self.own_state(device), State::graver);
         if !trouble.is_empty() && matches!(state.state, UseState::Idle | UseState::InUse) {
@@ -110,7 +110,7 @@ impl<'a> Disks<'a, '_> {
         }
         if device.filesystem.is_some()
             || holders.iter().any(|h| h.kind() != HoldKind::StackedDevice)
-            || (children.iter()).any(|child| matches!(child.backing, Some(Backing::File(_))))
+            || children.iter().any(|child| child.is_on_file())
         {
             return State::new(UseState::InUse, "");
         }

@@ -148,9 +148,9 @@ impl<'a, 'b> Filesystem<'a, 'b> {
             .collect()
     }
 
-    /// Whether the host has a mount that accounts for things that no volume does.
-    fn has_other_users(&self) -> bool {
-        self.is_kept || self.node.facts.mounts.is_inline(self.number)
+    /// Whether it has one volume, and no mount that accounts for things that the volume does not.
+    fn has_one_user(&self) -> bool {
+        self.shares.len() == 1 && !self.is_kept && !self.node.facts.mounts.is_inline(self.number)
     }
 
     fn assign(&mut self, owners: Vec<usize>, holder: &Holder, mount_id: u64) {
@@ -295,7 +295,7 @@ impl<'a, 'b> Filesystem<'a, 'b> {
             self.by_mount.get(id).cloned().unwrap_or_default()
         } else {
             // Its mount holds too, so this only names the process.
-            let is_sole = self.shares.len() == 1 && !self.has_other_users();
+            let is_sole = self.has_one_user();
             Vec::from_iter((is_sole && !self.shares[0].holders.is_empty()).then_some(0))
         };
         for index in owners {
@@ -338,7 +338,7 @@ impl<'a, 'b> Filesystem<'a, 'b> {
             share.holders.extend(holds.overlays_on(share.record));
         }
         let facts = self.node.facts;
-        let is_sole = self.shares.len() == 1 && !self.has_other_users();
+        let is_sole = self.has_one_user();
         let is_mounted = facts.mounts.of(self.number).next().is_some();
         if is_sole || !(is_mounted || self.is_kept) {
             for share in &mut self.shares {

@@ -11,8 +11,7 @@ use super::{
 };
 use crate::{
     journal::{Record, Tree},
-    kernel::{Backing, Backlog, Device, Server, gives_signal, is_fuse, text},
-    kubelet::Site,
+    kernel::{Backlog, Device, Server, gives_signal, is_fuse, text},
     walk::{Demand, MAX_OF_A_KIND},
 };
 
@@ -34,11 +33,7 @@ impl<'a, 'b> Volumes<'a, 'b> {
     ) -> Self {
         let mut mounted_from = HashMap::<_, Vec<_>>::new();
         for record in node.journal.volumes.iter().filter(|r| !r.is_let_go()) {
-            for top in record
-                .stacks
-                .iter()
-                .filter_map(|s| node.facts.devices.find(&s.top))
-            {
+            for top in record.tops(node.facts) {
                 mounted_from.entry(&*top.name).or_default().push(record);
             }
         }
@@ -97,10 +92,7 @@ impl<'a, 'b> Volumes<'a, 'b> {
             && shares.iter().all(|share| share.holders.is_empty())
             && self.has_only_first_mounts(record, &devices);
         let filesystems = held().filter(|share| !share.is_kept);
-        let name = |other: &&Record| {
-            let names = [&other.name.persistent_volume, &other.name.handle];
-            names.into_iter().find(|name| !name.is_empty()).cloned()
-        };
+        let name = |other: &&Record| other.name.ids().next().cloned();
         let names: BTreeSet<_> = neighbours.iter().filter_map(name).collect();
         Some(GuestVolume {
             driver: record.name.driver.clone(),
@@ -186,7 +178,7 @@ impl<'a, 'b> Volumes<'a, 'b> {
         let mounts = &self.node.facts.mounts.all;
         let pods = |record: &Record| -> Vec<&str> {
             let sites = record.mounts.iter().filter_map(|&i| mounts[i].role.site());
-            sites.map(|site: &Site| &*site.pod_uid).collect()
+            sites.map(|site| &*site.pod_uid).collect()
         };
         let mut theirs: HashSet<_> = neighbours.iter().flat_map(|other| pods(other)).collect();
         for pod in pods(own).into_iter().chain([""]) {
@@ -203,7 +195,6 @@ impl<'a, 'b> Volumes<'a, 'b> {
         let first: HashSet<_> = first.filter(|f| !f.is_drivers).map(|f| &*f.point).collect();
         let is_otherwise_free = |device: &&Device| {
             let children = self.node.children(device);
-            let is_on_file = |child: &&Device| matches!(child.backing, Some(Backing::File(_)));
             let mut mounts = facts.mounts.of(device.number);
             let mut sightings = self.holds.sighted(device.number);
             let holders = &self.disks[&*device.name].holders;
@@ -215,7 +206,7 @@ impl<'a, 'b> Volumes<'a, 'b> {
                 && (device.filesystem.is_none() || record.is_on(device))
                 && mounts.all(|host| first.contains(&*text(&host.mount.point)))
                 && sightings.all(|sighting| sighting.mount.is_none() && !sighting.detached)
-                && !children.iter().any(is_on_file)
+                && !children.iter().any(|child| child.is_on_file())
                 && !holders.iter().any(is_foreign)
         };
         devices.is_empty() || (!first.is_empty() && devices.iter().all(is_otherwise_free))

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::{Journal, Record, Stack, Tree, first, ground, lower};
 use crate::{
     kernel::{Device, Facts, Instance, Mount, text},
-    kubelet::{Claim, Name, Purpose, Role},
+    kubelet::{Claim, Purpose, Role},
     rules::Rules,
 };
 
@@ -20,17 +20,12 @@ struct Lesson<'a> {
 
 impl Lesson<'_> {
     fn index(&mut self, position: usize, record: &Record) {
-        for key in keys(&record.name) {
+        for key in record.name.ids() {
             self.named.entry(key.clone()).or_default().insert(position);
         }
         let tops = record.stacks.iter().map(|stack| stack.top.clone());
         self.tops.extend(tops);
     }
-}
-
-fn keys(name: &Name) -> impl Iterator<Item = &String> {
-    let keys = [&name.handle, &name.persistent_volume].into_iter();
-    keys.filter(|key| !key.is_empty())
 }
 
 impl Journal {
@@ -133,7 +128,7 @@ impl Journal {
     ) -> Option<usize> {
         let is_subpath = claim.site.purpose == Purpose::SubPath;
         let stands = |record: &Record| record.stands_on(disk, mount);
-        let named = keys(&claim.name).filter_map(|key| lesson.named.get(key));
+        let named = claim.name.ids().filter_map(|key| lesson.named.get(key));
         // A subPath may be named after any of its pod's volumes, so the name alone proves nothing.
         let named = named.flatten().copied().filter(|&position| {
             let record = &self.volumes[position];
@@ -212,11 +207,7 @@ impl Record {
     /// Kubelet rewrites `vol_data.json` in place, so an inline volume can be taken for a persistent
     /// one until its metadata is whole again.
     fn proves_inline(&self, facts: &Facts) -> bool {
-        let disks = self
-            .stacks
-            .iter()
-            .filter_map(|s| facts.devices.find(&s.top));
-        let numbers = disks.map(|disk| disk.number);
+        let numbers = self.tops(facts).map(|disk| disk.number);
         let numbers = numbers.chain(self.trees.iter().map(|tree| tree.number));
         let numbers = numbers.filter(|&number| facts.mounts.is_inline(number));
         let name = &self.name.persistent_volume;

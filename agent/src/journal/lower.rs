@@ -77,17 +77,9 @@ impl<'a> Sharing<'a> {
             }
         };
         for record in records {
-            serve(
-                record
-                    .stacks
-                    .iter()
-                    .filter_map(|s| devices.find(&s.top))
-                    .collect(),
-                1,
-            );
+            serve(record.tops(facts).collect(), 1);
         }
-        let tops = records.iter().flat_map(|record| &record.stacks);
-        let tops = tops.filter_map(|stack| devices.find(&stack.top));
+        let tops = records.iter().flat_map(|record| record.tops(facts));
         let tops: HashSet<_> = tops.map(|top| &top.name).collect();
         for device in devices.iter() {
             let mounts = &facts.mounts;
@@ -128,6 +120,5 @@ fn is_named_after(map: &Device, volume: &Name) -> bool {
     let logical = logical
         .filter(|_| map.kind == Kind::Lvm)
         .unwrap_or_default();
-    let names = [&volume.handle, &volume.persistent_volume];
-    (names.iter()).any(|id| !id.is_empty() && logical.contains(*id))
+    volume.ids().any(|id| logical.contains(id))
 }

@@ -69,7 +69,7 @@ pub struct Stack {
     pub first: Option<Vec<FirstMount>>,
 }
 
-/// A network filesystem, or a directory of one that the host mounts for itself.
+/// A network or FUSE filesystem, or a directory of a filesystem that others use too.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tree {
     pub number: Number,
@@ -181,6 +181,12 @@ impl Record {
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         let keys = [&*self.name.persistent_volume, &self.staging].into_iter();
         keys.filter(|key| !key.is_empty())
+    }
+
+    /// The devices that kubelet mounted, as far as they are left.
+    pub fn tops<'a>(&self, facts: &'a Facts) -> impl Iterator<Item = &'a Device> {
+        let stacks = self.stacks.iter();
+        stacks.filter_map(|stack| facts.devices.find(&stack.top))
     }
 
     pub fn is_on(&self, device: &Device) -> bool {

@@ -63,7 +63,7 @@ pub struct Instance {
     pub generation: u64,
 }
 
-/// What a loop device is built on.
+/// What a loop device or a swap area is built on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Backing {
@@ -125,6 +125,11 @@ impl Device {
             name: self.name.clone(),
             generation: self.generation,
         }
+    }
+
+    /// Whether it is a loop device that is built on a file, and not on a device.
+    pub fn is_on_file(&self) -> bool {
+        matches!(self.backing, Some(Backing::File(_)))
     }
 
     /// The paths by which the kernel's tables may name it.

@@ -221,8 +221,7 @@ impl HostMounts {
             self.at(&path).is_none().then_some((other.pid, path))
         });
         let (pid, path) = original?;
-        let status = reader.optional(&reader.roots.inside(pid, &path), cached_status)?;
-        Some(devices.numbered(node_number(&status)?)?.name.clone())
+        Some(devices.numbered(node_at(reader, pid, &path)?)?.name.clone())
     }
 
     /// What the path of a loop device's backing file or of a swap area stands for.
@@ -246,7 +245,11 @@ fn device_at<'a>(
 ) -> Option<&'a Device> {
     devices.at(path).or_else(|| {
         let node = Some(path).filter(|path| path.starts_with("/dev"))?;
-        let status = reader.optional(&reader.roots.inside(pid, node), cached_status)?;
-        devices.numbered(node_number(&status)?)
+        devices.numbered(node_at(reader, pid, node)?)
     })
+}
+
+/// The block device that `path` is a node for, as process `pid` sees it.
+fn node_at(reader: &Reader, pid: u32, path: &Path) -> Option<Number> {
+    node_number(&reader.optional(&reader.roots.inside(pid, path), cached_status)?)
 }

@@ -24,6 +24,12 @@ pub struct Name {
 }
 
 impl Name {
+    /// Its PersistentVolume and then its handle, as far as they are known.
+    pub fn ids(&self) -> impl Iterator<Item = &String> {
+        let ids = [&self.persistent_volume, &self.handle].into_iter();
+        ids.filter(|id| !id.is_empty())
+    }
+
     /// Whether nothing known tells the two apart.
     pub fn fits(&self, other: &Self) -> bool {
         let fit = |a: &str, b: &str| a.is_empty() || b.is_empty() || a == b;
@@ -42,7 +48,7 @@ impl Name {
     /// Whether a folder of this path has the volume's name, as a driver's own mount point has. A
     /// name of one word, such as `data`, could be there by chance.
     pub fn is_in(&self, path: &Path) -> bool {
-        let names = [&self.handle, &self.persistent_volume].into_iter();
+        let names = self.ids();
         let mut names = names.filter(|name| name.contains(|c: char| c.is_ascii_punctuation()));
         names.any(|name| path.iter().any(|step| step == name.as_str()))
     }
