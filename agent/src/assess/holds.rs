@@ -149,7 +149,7 @@ impl<'a> Holds<'a> {
 
     pub fn overlays_on(&self, record: &Record) -> impl Iterator<Item = Holder> {
         let found = record.keys().filter_map(|key| self.overlays.get(key));
-        found.flatten().cloned().collect::<Vec<_>>().into_iter()
+        found.flatten().cloned()
     }
 
     /// For a live filesystem that nothing explains: the kernel, then the places not looked into.

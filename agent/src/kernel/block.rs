@@ -13,7 +13,7 @@ use super::{Backlog, Device, Devices, Health, Kind, Number, Reader, identity, te
 use crate::reader::{inode, line, link, names, page};
 
 /// The most block devices, partitions and maps included, that one scan reads.
-pub const MAX_DISKS: usize = 4096;
+const MAX_DISKS: usize = 4096;
 
 /// Reads all devices, and tells whether they were within the limit. `known` is the last reading.
 /// Those of `standing` are not read again, unless another device has taken the name.

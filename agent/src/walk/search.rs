@@ -75,7 +75,8 @@ pub fn run(reader: Reader, demand: &Demand, only: Option<&BTreeSet<u32>>) -> Fin
     };
     if demand.leak {
         for host in &demand.host {
-            search.read_table(host.pid, &proc.join(host.pid.to_string()), false);
+            let process = search.reader.roots.process(host.pid);
+            search.read_table(host.pid, &process, false);
         }
     }
     for pid in all {
