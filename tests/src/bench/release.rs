@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     kubernetes::{Api, kinds::MACHINE},
-    world::Verdict,
+    world::{VOLUME_WAIT, Verdict},
 };
 
 const RELEASES: u32 = 200;
@@ -28,7 +28,6 @@ const TUNNEL_RELEASES: u32 = 50;
 const BUILTIN_WAITS: u32 = 20;
 /// How often Cluster API looks at its volume wait.
 const BUILTIN_PERIOD: Duration = Duration::from_secs(20);
-const VOLUME_WAIT: &str = "WaitingForVolumeDetach";
 
 pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
     let site = Site::start("release", true)?;

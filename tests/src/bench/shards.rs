@@ -16,14 +16,13 @@ use crate::{
     host::wait::stays,
     kubernetes::{
         api::text,
-        kinds::{Kind, MACHINE},
+        kinds::{LEASE, MACHINE},
     },
     unmoor::{MODE_LABEL, credentials},
 };
 
 const MACHINES_EACH: u32 = 100;
 const FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
-const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
 
 pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
     let site = Site::start("shards", false)?;

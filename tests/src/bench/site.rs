@@ -29,7 +29,7 @@ use crate::{
     },
     kubernetes::{
         Api, ControlPlane, Management, Object,
-        api::{condition, text},
+        api::condition,
         install_cluster_api_crds,
         kinds::{
             CLUSTER, INFRA_GROUP, INFRA_MACHINE, Kind, MACHINE, NAMESPACE, PERSISTENT_VOLUME,
@@ -38,12 +38,14 @@ use crate::{
         management::{infra_machine_crd, unmoor_crds},
     },
     node::{DRIVER, Node, volume::sha256},
-    unmoor::{Coordinator, HOOK, MODE_LABEL, credentials},
+    unmoor::{Coordinator, MODE_LABEL, credentials},
+    world::{self, CLUSTER_LABEL},
 };
+
+pub use crate::world::HOOK_STAGE;
 
 /// The coordinator's ServiceAccount, whose requests the audit log keeps.
 const ACCOUNT: &str = "unmoor-coordinator";
-const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 /// Each Cluster has this name, in a namespace of its own.
 const CLUSTER_NAME: &str = "prod";
 const ROLE_BINDING: Kind = Kind::new(
@@ -53,7 +55,6 @@ const ROLE_BINDING: Kind = Kind::new(
 );
 /// As many requests at once as the coordinator makes.
 const LANES: usize = 32;
-pub const HOOK_STAGE: &str = "WaitingForPreTerminateHook";
 
 enum Servers {
     Alone(ControlPlane),
@@ -311,12 +312,12 @@ impl Cluster {
 }
 
 pub fn has_hook(machine: &Object) -> bool {
-    machine.seen()["metadata"]["annotations"][HOOK].is_string()
+    world::has_hook(&machine.seen())
 }
 
 /// The step of the deletion that Cluster API is at.
 pub fn step(machine: &Object) -> String {
-    text(&condition(&machine.seen(), "Deleting")["reason"]).into()
+    world::step(&machine.seen()).into()
 }
 
 /// Does the work for each index, many at once. The results are in no order.

@@ -6,10 +6,9 @@ use serde_json::Value;
 use crate::{
     kubernetes::{
         Object,
-        api::{condition, is_deleting, text},
+        api::{is_deleting, text},
     },
-    unmoor::HOOK,
-    world::Verdict,
+    world::{Verdict, has_hook, step},
 };
 
 /// Does the work, and adds the Machine's timeline to its error.
@@ -27,12 +26,11 @@ fn row(machine: &Value) -> String {
         return "gone".into();
     }
     let step = if is_deleting(machine) {
-        text(&condition(machine, "Deleting")["reason"])
+        step(machine)
     } else {
         text(&machine["status"]["phase"])
     };
-    let is_hooked = machine["metadata"]["annotations"][HOOK].is_string();
-    let hook = if is_hooked { "hook" } else { "no hook" };
+    let hook = if has_hook(machine) { "hook" } else { "no hook" };
     let Verdict {
         reason, message, ..
     } = Verdict::of(machine);

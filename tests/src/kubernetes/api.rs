@@ -22,7 +22,7 @@ use crate::host::{
     wait::{DEADLINE, wait_until},
 };
 
-const JSON: &str = "application/json";
+pub(super) const JSON: &str = "application/json";
 
 /// An administrator's connection to one API server.
 #[derive(Clone)]

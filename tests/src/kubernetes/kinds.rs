@@ -53,6 +53,7 @@ pub const CSI_DRIVER: Kind = Kind::new(STORAGE, "CSIDriver", "csidrivers");
 pub const CSI_NODE: Kind = Kind::new(STORAGE, "CSINode", "csinodes");
 pub const DAEMON_SET: Kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
 pub const DEPARTURE: Kind = Kind::new("unmoor.dev/v1alpha1", "Departure", "departures");
+pub const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 pub const DISRUPTION_BUDGET: Kind =
     Kind::new("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
 pub const DRAIN_RULE: Kind = Kind::new(CAPI, "MachineDrainRule", "machinedrainrules");

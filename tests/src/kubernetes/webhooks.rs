@@ -9,12 +9,10 @@ use serde_json::{Value, json};
 
 use super::{
     Api,
-    api::{items, text},
+    api::{JSON, items, text},
     kinds::CLUSTER,
 };
 use crate::{binaries::tool, host::wait::wait_until};
-
-const JSON: &str = "application/json";
 
 /// Returns once they are in force. The fixture serves none for kinds whose controllers it lacks, so
 /// objects of those are refused.

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+pub use crate::world::HOOK_STAGE;
 pub use machine::Scene;
 pub use volume::{FakeVolume, Trace, holder};
 
@@ -16,7 +17,6 @@ use crate::kubernetes::{Object, api::text};
 pub const EXCLUDE_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
 pub const EXCLUDE_WAIT: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
 pub const PACING_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/unmoor";
-pub const HOOK_STAGE: &str = "WaitingForPreTerminateHook";
 
 /// Sets an annotation or, with `None`, removes it.
 pub fn annotate(object: &Object, key: &str, value: Option<&str>) -> Result<()> {

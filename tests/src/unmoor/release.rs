@@ -19,13 +19,12 @@ use crate::{
     kubernetes::{
         ControlPlane, Object,
         api::{items, text},
-        kinds::{Kind, SERVICE_ACCOUNT},
+        kinds::{DEPLOYMENT, Kind, SERVICE_ACCOUNT},
     },
     unmoor::Coordinator,
 };
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/unmoor");
-const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
 /// The chart's values for these flags make sense only in a pod.
 const POD_FLAGS: [&str; 6] = [

@@ -23,8 +23,8 @@ use crate::{
 };
 
 pub(super) const DRAINING: &str = "DrainingNode";
-pub(super) const VOLUME_WAIT: &str = "WaitingForVolumeDetach";
-pub(super) const HOOK_STAGE: &str = "WaitingForPreTerminateHook";
+pub(crate) const VOLUME_WAIT: &str = "WaitingForVolumeDetach";
+pub const HOOK_STAGE: &str = "WaitingForPreTerminateHook";
 const VM_FINALIZER: &str = "rig.unmoor.dev/vm";
 /// Several times what a release takes.
 const HOLD_PROOF: Duration = Duration::from_secs(2);
@@ -65,12 +65,12 @@ impl Verdict {
     }
 }
 
-pub(super) fn has_hook(machine: &Value) -> bool {
+pub(crate) fn has_hook(machine: &Value) -> bool {
     machine["metadata"]["annotations"][HOOK].is_string()
 }
 
 /// The step of the deletion that Cluster API is at.
-pub(super) fn step(machine: &Value) -> &str {
+pub(crate) fn step(machine: &Value) -> &str {
     text(&condition(machine, "Deleting")["reason"])
 }
 

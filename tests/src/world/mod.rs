@@ -15,7 +15,8 @@ use std::{
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-pub use machine::{Machine, Verdict};
+pub use machine::{HOOK_STAGE, Machine, Verdict};
+pub(crate) use machine::{VOLUME_WAIT, has_hook, step};
 pub use provider::Remains;
 pub use timeline::{Timeline, Voice, count, paint};
 
@@ -33,7 +34,7 @@ use crate::{
 };
 
 const CLUSTER_NAME: &str = "prod";
-const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+pub(crate) const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
 /// How a [`World`] differs from the usual one.
 pub struct Options<'a> {
