@@ -57,3 +57,8 @@ pub fn tool(name: &str) -> Result<PathBuf> {
     ensure!(output.status.success(), "cannot install {name}");
     Ok(String::from_utf8(output.stdout)?.trim_end().into())
 }
+
+/// The path that the user gave in a variable, or else the fixture's.
+pub(crate) fn supplied(variable: &str, fixture: &str) -> Result<PathBuf> {
+    env::var_os(variable).map_or_else(|| tool(fixture), |path| Ok(path.into()))
+}

@@ -25,9 +25,9 @@ use unmoor_proto::v1::{
     UseState, agent_service_client::AgentServiceClient,
 };
 
-use super::{fleet::Member, storage::uuid};
+use super::fleet::Member;
 use crate::{
-    host::{RUNTIME, random_hex},
+    host::{RUNTIME, random_hex, uuid},
     node::{DRIVER, guest::KUBELET_ROOT, volume::sha256},
     unmoor::{Coordinator, credentials::introduce},
 };

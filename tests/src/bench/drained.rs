@@ -9,9 +9,10 @@ use super::{
     gauge::moment,
     port_forward::PortForward,
     site::{Cluster, Site, has_hook},
-    storage::{Mounted, uuid},
+    storage::Mounted,
 };
 use crate::{
+    host::uuid,
     kubernetes::{
         Object,
         kinds::{INFRA_MACHINE, MACHINE},

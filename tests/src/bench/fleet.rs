@@ -17,10 +17,10 @@ use super::{
     gauge::{PATIENCE, QUIET, cpu, millicores, moment, open_files, peak_kib, real, resident_kib},
     report::{Figures, Report},
     site::{Cluster, Leader, Site, at_once},
-    storage::uuid,
     wave,
 };
 use crate::{
+    host::uuid,
     node::{DRIVER, Node},
     unmoor::credentials::AUDIENCE,
 };

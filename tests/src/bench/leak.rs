@@ -11,15 +11,12 @@ use anyhow::{Context, Result, ensure};
 use nix::{mount::umount, unistd::Pid};
 use serde_json::Value;
 
-use super::{
-    gauge::PATIENCE,
-    storage::{Mounted, uuid},
-};
+use super::{gauge::PATIENCE, storage::Mounted};
 use crate::{
     binaries::built,
     host::{
         process::{Process, command},
-        random_hex, scratch,
+        random_hex, scratch, uuid,
         wait::wait_within,
     },
     kubernetes::api::items,

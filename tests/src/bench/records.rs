@@ -13,10 +13,12 @@ use super::{
     gauge::{peak_kib, real, resident_kib},
     report::Report,
     site::{Cluster, Site, at_once},
-    storage::uuid,
     wave,
 };
-use crate::{host::wait::wait_for, kubernetes::kinds::DEPARTURE};
+use crate::{
+    host::{uuid, wait::wait_for},
+    kubernetes::kinds::DEPARTURE,
+};
 
 const RECORDS: u32 = 20_000;
 const AGE: Duration = Duration::from_hours(24);

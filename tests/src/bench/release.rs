@@ -14,11 +14,11 @@ use super::{
     healthy,
     report::{Figures, Report},
     site::{HOOK_STAGE, Site, at_once, has_hook, step},
-    storage::uuid,
     timeline::traced,
     wave::{is_patched, patch_twice},
 };
 use crate::{
+    host::uuid,
     kubernetes::{Api, kinds::MACHINE},
     world::{VOLUME_WAIT, Verdict},
 };

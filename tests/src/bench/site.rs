@@ -37,7 +37,7 @@ use crate::{
         },
         management::{infra_machine_crd, unmoor_crds},
     },
-    node::{DRIVER, Node, volume::sha256},
+    node::{DRIVER, Node, volume::attachment_name},
     unmoor::{Coordinator, MODE_LABEL, credentials},
     world::{self, CLUSTER_LABEL},
 };
@@ -295,8 +295,8 @@ impl Cluster {
 
     /// The volume's VolumeAttachment to a node, whether or not it exists.
     pub fn attachment(&self, volume: &str, node: &Node) -> Object {
-        let digest = sha256(&format!("{volume}{DRIVER}{}", node.name()));
-        (self.api).object(VOLUME_ATTACHMENT, "", &format!("csi-{digest}"))
+        let name = attachment_name(volume, node.name());
+        self.api.object(VOLUME_ATTACHMENT, "", &name)
     }
 
     pub fn attach(&self, volume: &str, node: &Node) -> Result<Object> {

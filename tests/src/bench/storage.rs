@@ -11,13 +11,13 @@ use serde_json::json;
 
 use super::Scale;
 use crate::{
-    host::random_hex,
+    host::uuid,
     loops::{LoopDevice, LoopRange},
     node::{
         DRIVER, Guest, Holder, Node,
         guest::{KUBELET_ROOT, bind},
         kubelet::make_mount_point,
-        volume::sha256,
+        volume::global_mount,
     },
 };
 
@@ -40,8 +40,7 @@ impl Mounted {
     pub fn on(guest: &Guest, disk: LoopDevice) -> Result<Self> {
         let name = format!("pvc-{}", uuid());
         let own = pod_directory().join(format!("kubernetes.io~csi/{name}/mount"));
-        let staging = format!("plugins/kubernetes.io/csi/{DRIVER}/{}", sha256(&name));
-        let global = Path::new(KUBELET_ROOT).join(staging).join("globalmount");
+        let global = global_mount(&name);
         let mut data = json!({ "driverName": DRIVER, "volumeHandle": name });
         guest.inside(|| {
             make_mount_point(&global, &data)?;
@@ -146,8 +145,4 @@ fn mount_new(source: &Path, point: &Path, filesystem: &str) -> Result<()> {
 
 fn pod_directory() -> PathBuf {
     Path::new(KUBELET_ROOT).join(format!("pods/{}/volumes", uuid()))
-}
-
-pub fn uuid() -> String {
-    [8, 4, 4, 4, 12].map(random_hex).join("-")
 }

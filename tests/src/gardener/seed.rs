@@ -1,23 +1,19 @@
 //! The clusters that hold Gardener's Machines, and the controller that acts on them.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-    sync::OnceLock,
-};
+use std::{fs, path::Path, sync::OnceLock};
 
 use anyhow::Result;
 use serde_json::json;
 
 use super::WORKER;
-use crate::unmoor::CHART;
 use crate::{
-    binaries::tool,
+    binaries::supplied,
     host::{
         free_address,
         process::{Process, command},
     },
     kubernetes::{Api, ControlPlane, install_crd_folder, kinds::CRD, share},
+    unmoor::CHART,
 };
 
 /// This process's seed, started on first use. It has the Departure CRD, and no Cluster API.
@@ -60,11 +56,6 @@ pub(super) fn start_controller(
         "--machine-pv-reattach-timeout=1s",
     ]);
     Process::start(controller, log)
-}
-
-/// The path that the user gave in a variable, or else the fixture's.
-fn supplied(variable: &str, fixture: &str) -> Result<PathBuf> {
-    env::var_os(variable).map_or_else(|| tool(fixture), |path| Ok(path.into()))
 }
 
 /// A stand-in with no schema. Only a Worker's deletion matters.

@@ -46,3 +46,8 @@ pub fn http_get(address: SocketAddr, path: &str) -> Result<String> {
 pub fn random_hex(digits: usize) -> String {
     (0..digits).map(|_| fastrand::digit(16)).collect()
 }
+
+/// Random digits in the shape of a UUID.
+pub fn uuid() -> String {
+    [8, 4, 4, 4, 12].map(random_hex).join("-")
+}

@@ -1,12 +1,6 @@
 //! The clusters that all tests of a process share.
 
-use std::{
-    env, fs,
-    net::TcpStream,
-    path::{Path, PathBuf},
-    process::Command,
-    sync::OnceLock,
-};
+use std::{env, fs, net::TcpStream, path::Path, process::Command, sync::OnceLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags};
@@ -18,7 +12,7 @@ use super::{
     webhooks,
 };
 use crate::{
-    binaries::{self, tool},
+    binaries::{self, supplied, tool},
     host::{
         free_address,
         pki::ServingCertificate,
@@ -127,9 +121,7 @@ impl Management {
 
 /// Installs the CRDs of the Cluster API version under test.
 pub fn install_cluster_api_crds(api: &Api) -> Result<()> {
-    let crds = env::var_os("UNMOOR_RIG_CAPI_CRDS");
-    let crds = crds.map_or_else(|| tool("capi-crds"), |dir| Ok(PathBuf::from(dir)))?;
-    install_crd_folder(api, &crds)
+    install_crd_folder(api, &supplied("UNMOOR_RIG_CAPI_CRDS", "capi-crds")?)
 }
 
 pub(crate) fn install_crd_folder(api: &Api, crds: &Path) -> Result<()> {

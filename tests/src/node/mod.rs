@@ -23,7 +23,7 @@ use crate::{
     host::{
         lock,
         process::{Process, command},
-        random_hex,
+        uuid,
         wait::wait_until,
     },
     kubernetes::{
@@ -70,7 +70,7 @@ impl Node {
         timeline: Arc<Timeline>,
     ) -> Result<Self> {
         let provider_id = provider_id.map_or_else(|| format!("rig://{name}"), str::to_owned);
-        let system_uuid = [8, 4, 4, 4, 12].map(random_hex).join("-");
+        let system_uuid = uuid();
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")?
             .trim()
             .to_owned();

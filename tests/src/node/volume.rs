@@ -113,10 +113,7 @@ impl Claim {
 impl Volume {
     pub(super) fn on(node: &Node, claim: &Claim) -> Result<Self> {
         let handle = claim.handle.clone();
-        let attachment = format!(
-            "csi-{}",
-            sha256(&format!("{handle}{DRIVER}{}", node.name()))
-        );
+        let attachment = attachment_name(&handle, node.name());
         Ok(Self {
             claim: claim.name.clone(),
             persistent_volume: claim.persistent_volume.clone(),
@@ -143,10 +140,7 @@ impl Volume {
 
     /// Where kubelet stages it, inside the node.
     pub fn global_mount(&self) -> PathBuf {
-        let plugin = Path::new(KUBELET_ROOT)
-            .join("plugins/kubernetes.io/csi")
-            .join(DRIVER);
-        plugin.join(sha256(&self.handle)).join("globalmount")
+        global_mount(&self.handle)
     }
 
     /// The kernel's name for its disk, while that is attached.
@@ -284,6 +278,19 @@ impl Volume {
         self.say(&format!("detached; {} leaves the node", disk.name()));
         disk.remove()
     }
+}
+
+/// The name that Kubernetes gives a volume's VolumeAttachment to a node.
+pub(crate) fn attachment_name(handle: &str, node: &str) -> String {
+    format!("csi-{}", sha256(&format!("{handle}{DRIVER}{node}")))
+}
+
+/// Where kubelet stages a volume, inside its node.
+pub(crate) fn global_mount(handle: &str) -> PathBuf {
+    let plugin = Path::new(KUBELET_ROOT)
+        .join("plugins/kubernetes.io/csi")
+        .join(DRIVER);
+    plugin.join(sha256(handle)).join("globalmount")
 }
 
 pub(crate) fn sha256(text: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::OnceLock, time::Duration};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
     kubernetes::{
         ControlPlane, Object,
         kinds::{INFRA_GROUP, INFRA_MACHINE, SECRET},
+        share,
     },
     unmoor::Coordinator,
     world::{Options, World},
@@ -22,26 +23,17 @@ pub type Flags<'a> = &'a [(&'a str, &'a str)];
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 pub const PATIENT: Flags = &[("--doubt-timeout", "1h")];
 
-fn shared(
-    slot: &'static OnceLock<Result<World>>,
-    name: &str,
-    flags: Flags,
-) -> Result<&'static World> {
-    let world = slot.get_or_init(|| with_flags(name, flags));
-    world.as_ref().map_err(|error| anyhow!("{error:#}"))
-}
-
 /// No clock runs out here, so a release is one that needed none.
 pub fn patient() -> Result<&'static World> {
     static WORLD: OnceLock<Result<World>> = OnceLock::new();
-    shared(&WORLD, "patient", PATIENT)
+    share(&WORLD, || with_flags("patient", PATIENT))
 }
 
 /// Doubt runs out after [`TIMEOUT`], so a hold that lasts here is one that doubt cannot end.
 pub fn hasty() -> Result<&'static World> {
     static WORLD: OnceLock<Result<World>> = OnceLock::new();
     let flags = [("--doubt-timeout", "3s"), ("--reconnect-grace", "0s")];
-    shared(&WORLD, "hasty", &flags)
+    share(&WORLD, || with_flags("hasty", &flags))
 }
 
 /// Holds and doubt both run out after [`TIMEOUT`].
@@ -52,7 +44,7 @@ pub fn impatient() -> Result<&'static World> {
         ("--doubt-timeout", "3s"),
         ("--reconnect-grace", "0s"),
     ];
-    shared(&WORLD, "impatient", &flags)
+    share(&WORLD, || with_flags("impatient", &flags))
 }
 
 pub fn with_flags(name: &str, flags: Flags) -> Result<World> {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::host::wait::wait_for;
+use crate::{host::wait::wait_for, kubernetes::api::items};
 
 /// A file of `tests/scripts`.
 pub fn script(name: &str) -> PathBuf {
@@ -71,7 +71,7 @@ pub struct Inspection(pub Value);
 
 impl Inspection {
     fn entry(&self, list: &str, key: &str, name: &str) -> &Value {
-        let mut entries = self.0[list].as_array().into_iter().flatten();
+        let mut entries = items(&self.0[list]).iter();
         entries
             .find(|entry| entry[key] == name)
             .unwrap_or(&Value::Null)
@@ -95,10 +95,7 @@ impl Inspection {
     /// A volume's first holder of this kind. Panics if it has none.
     #[track_caller]
     pub fn holder(&self, volume: &str, kind: &str) -> &Value {
-        let mut holders = self.volume(volume)["holders"]
-            .as_array()
-            .into_iter()
-            .flatten();
+        let mut holders = items(&self.volume(volume)["holders"]).iter();
         let found = holders.find(|holder| holder["kind"] == kind);
         found.unwrap_or_else(|| panic!("{volume} has no {kind} holder in {:#}", self.0))
     }
