@@ -18,7 +18,6 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-pub use crate::unmoor::Release;
 pub use machine::Machine;
 
 use crate::{
@@ -34,7 +33,7 @@ use crate::{
         spare_workload_cluster,
     },
     node::Node,
-    unmoor::MODE_LABEL,
+    unmoor::{MODE_LABEL, Release},
     world::{Remains, Timeline, Verdict},
 };
 

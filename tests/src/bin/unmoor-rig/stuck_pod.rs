@@ -1,4 +1,4 @@
-//! The demo's second act: a pod that cannot move, while no Machine is being deleted.
+//! The demo's third act: a pod that cannot move, while no Machine is being deleted.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
