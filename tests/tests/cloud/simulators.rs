@@ -17,17 +17,13 @@ use unmoor_tests::{
         free_address,
         pki::ServingCertificate,
         process::{Process, command},
-        random_hex,
+        uuid,
         wait::DEADLINE,
     },
 };
 
 pub const PASSWORD: &str = "correct <horse> & staple";
 pub const REGION: &str = "eu-west-1";
-
-pub fn uuid() -> String {
-    [8, 4, 4, 4, 12].map(random_hex).join("-")
-}
 
 fn post(address: SocketAddr, path: &str, headers: &str, body: &str) -> Result<String> {
     let mut stream = TcpStream::connect(address)?;

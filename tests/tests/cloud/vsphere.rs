@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use unmoor_tests::kubernetes::api::items;
+use unmoor_tests::{host::uuid, kubernetes::api::items};
 
 use crate::{
     simulators::Vcenter,
@@ -106,7 +106,7 @@ fn a_vm_that_was_never_seen_is_unknown_until_the_doubt_timeout() -> Result<()> {
     let world = world("vsphere-unseen", &[("--doubt-timeout", "3s")])?;
     let vcenter = Vcenter::start(&world.dir, "8.0.3.0")?;
     use_secret(&world, "vcenter", &vcenter.secret())?;
-    let worker = Worker::join_unseen(&world, &format!("vsphere://{}", crate::simulators::uuid()))?;
+    let worker = Worker::join_unseen(&world, &format!("vsphere://{}", uuid()))?;
     worker.machine.delete()?;
     worker.machine.expect_released("Unknown/CloudUnknown")?;
     assert_mentions(&worker.machine.verdict().message, &["never seen there"]);

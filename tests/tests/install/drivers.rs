@@ -6,15 +6,13 @@ use unmoor_proto::drivers::Profiles;
 use unmoor_tests::kubernetes::{
     Management,
     api::{items, text},
-    kinds::{DAEMON_SET, Kind},
+    kinds::{DAEMON_SET, DEPLOYMENT},
 };
 
 use crate::{
     helm::{AGENT, COORDINATOR, Objects},
     read,
 };
-
-const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 
 /// What kubelet would put in the file that the container's flag or variable names.
 fn mounted_file(template: &Value) -> Option<&str> {

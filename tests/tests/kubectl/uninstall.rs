@@ -8,7 +8,9 @@ use unmoor_tests::{
         Api, ControlPlane, Object,
         api::{is_deleting, items, text},
         install_cluster_api_crds,
-        kinds::{CLUSTER, DAEMON_SET, Kind, MACHINE, NAMESPACE, POD, SECRET, SERVICE_ACCOUNT},
+        kinds::{
+            CLUSTER, DAEMON_SET, DEPLOYMENT, Kind, MACHINE, NAMESPACE, POD, SECRET, SERVICE_ACCOUNT,
+        },
         spare_workload_cluster,
     },
     unmoor::{
@@ -21,7 +23,6 @@ use unmoor_tests::{
 use crate::plugin::{Plugin, documented};
 
 pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/unmoor";
-const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 const MACHINE_DEPLOYMENT: Kind = Kind::new(
     MACHINE.api_version,
     "MachineDeployment",
