@@ -42,15 +42,17 @@ impl Ignored {
         folders.filter_map(uid).collect()
     }
 
-    /// A pod that only holds another's volume, as through a hostPath, is a leak and excuses nothing.
+    /// Every pod that kubelet has mounted the volume for must be ignored. One that only holds
+    /// another's volume, as through a hostPath, is a leak and excuses nothing.
     pub fn covers(&self, volume: &GuestVolume, pods: &[String]) -> bool {
         let mut names = [&volume.persistent_volume, &volume.handle].into_iter();
         let is_named = (self.ignore_volumes.as_ref()).is_some_and(|patterns| {
             names.find_map(|name| patterns.decide(name).filter(|_| !name.is_empty())) == Some(true)
         });
-        is_named
-            || (volume.holders.iter())
-                .any(|it| it.kind() == HoldKind::KubeletMount && pods.contains(&it.pod_uid))
+        let mut users = (volume.holders.iter())
+            .filter(|it| it.kind() == HoldKind::KubeletMount && !it.pod_uid.is_empty())
+            .peekable();
+        is_named || (users.peek().is_some() && users.all(|it| pods.contains(&it.pod_uid)))
     }
 }
 
@@ -79,19 +81,22 @@ mod tests {
         assert_eq!(pods, ["1"]);
         for (name, kind, pod, expected) in [
             ("pv", HoldKind::KubeletMount, "1", true),
+            ("pv", HoldKind::KubeletMount, "1,", true),
+            ("pv", HoldKind::KubeletMount, "1,2", false),
             ("pv", HoldKind::Mount, "1", false),
             ("pv", HoldKind::KubeletMount, "2", false),
             ("pv", HoldKind::KubeletMount, "", false),
             ("shared-logs", HoldKind::Mount, "2", true),
             ("shared-db", HoldKind::Mount, "2", false),
         ] {
+            let holder = |pod: &str| Holder {
+                kind: kind.into(),
+                pod_uid: pod.into(),
+                ..Holder::default()
+            };
             let volume = GuestVolume {
                 persistent_volume: name.into(),
-                holders: vec![Holder {
-                    kind: kind.into(),
-                    pod_uid: pod.into(),
-                    ..Holder::default()
-                }],
+                holders: pod.split(',').map(holder).collect(),
                 ..GuestVolume::default()
             };
             assert_eq!(
