@@ -1,12 +1,54 @@
-//! The Departures of Machines that went long ago.
+//! Keeping Departures: through failed writes, and after their Machines have gone.
 
 use std::time::Duration;
 
 use serde_json::json;
-use unmoor_core::{decide::departure::Delay, model::Key};
+use unmoor_core::{
+    decide::{
+        departure::{Delay, JudgedVolume},
+        verdict::Reason,
+    },
+    model::{Key, Machine, Volume},
+};
 
-use super::{MachineApi, MockApi, Site, until};
-use crate::k8s::clock;
+use super::{DEPARTURE, MachineApi, MockApi, Site, until};
+use crate::k8s::{clock, departures::Store};
+
+#[tokio::test]
+async fn a_leak_that_could_not_be_stored_outlasts_a_conflict() {
+    let api = MockApi::start().await;
+    let store = Store::new(api.client());
+    let machine = Machine {
+        key: Key::new("fleet", "m"),
+        uid: "uid-m".into(),
+        ..Machine::default()
+    };
+    let save = async |leaks: [Option<bool>; 2]| {
+        let mut record = store.load_or_begin(&machine).await.unwrap();
+        let mut status = record.status.clone();
+        for (name, leaked) in ["a", "b"].into_iter().zip(leaks) {
+            let Some(leaked) = leaked else { continue };
+            let mut volume = Volume::default();
+            (volume.id.handle, volume.leaked) = (name.into(), leaked);
+            status.volumes.retain(|it| it.volume.id != volume.id);
+            let reason = Reason::InUseInGuest;
+            status.volumes.push(JudgedVolume { volume, reason });
+        }
+        store.save(&mut record, status).await
+    };
+    save([Some(false), Some(false)]).await.unwrap();
+    api.fail_once("PUT departures");
+    save([Some(true), None]).await.unwrap_err();
+    // Another leader, which has seen the other volume leak.
+    let mut volumes = api.get(DEPARTURE)["status"]["volumes"].clone();
+    volumes[1]["leaked"] = json!(true);
+    api.put(DEPARTURE, &json!({ "status": { "volumes": volumes } }));
+
+    assert!(save([None; 2]).await.unwrap_err().is_stale());
+    save([None; 2]).await.unwrap();
+    let volumes = &api.get(DEPARTURE)["status"]["volumes"];
+    assert_eq!([&volumes[0]["leaked"], &volumes[1]["leaked"]], [true; 2]);
+}
 
 #[tokio::test]
 async fn a_finished_record_still_counts_and_goes_only_when_it_has_expired() {

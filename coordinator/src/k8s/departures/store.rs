@@ -294,7 +294,10 @@ impl Store {
         } else {
             Ok(())
         };
-        if result.as_ref().is_err_and(k8s::Error::is_stale) {
+        // A conflict drops the working copy, unless that has evidence from passes that were never stored.
+        if result.as_ref().is_err_and(k8s::Error::is_stale)
+            && !(unsaved_since.is_some() && self.rebase(record).await)
+        {
             self.working.locked().remove(&id);
             return result;
         }
@@ -309,13 +312,29 @@ impl Store {
         match result {
             Err(error)
                 if error.is_refusal()
-                    || unsaved_since.is_some_and(|at| at.elapsed() > time_limit) =>
+                    || (!error.is_stale()
+                        && unsaved_since.is_some_and(|at| at.elapsed() > time_limit)) =>
             {
                 tracing::warn!(%error, "keeping this Departure in memory only");
                 Ok(())
             }
             result => result,
         }
+    }
+
+    /// Replaces `record` by the stored one, with whatever graver evidence it has itself. Returns
+    /// whether it is still worth keeping, as it is if the stored one cannot be read now.
+    async fn rebase(&self, record: &mut Stored) -> bool {
+        let Ok(found) = self.api.get(&Stored::kind(), &record.key).await else {
+            return true;
+        };
+        let live = found.as_ref().map(Stored::from_object);
+        let Some(mut live) = live.filter(|it| !it.foreign && it.status.outcome.is_none()) else {
+            return false;
+        };
+        let has_more = live.status.keep_graver(&record.status);
+        *record = live;
+        has_more
     }
 
     /// Has the next save make a record again that someone has deleted.

@@ -8,7 +8,7 @@ use crate::{
         paced::{PacedDrain, Step},
         verdict::{Reason, Reattachment, Verdict, bullets_of},
     },
-    model::{Evidence, Finding, Time},
+    model::{Evidence, Finding, Time, Volume},
 };
 
 /// A flapping witness must not grow the record without end. The oldest entries after the first go.
@@ -68,6 +68,22 @@ impl DepartureStatus {
             .filter(|volume| volume.last_seen_attached || volume.said.any(Finding::sees_volume))
             .count();
         self.remaining_volumes = u32::try_from(remaining).unwrap_or(u32::MAX);
+    }
+
+    /// Takes in the volumes that another version of this record has in a graver state. Nobody can
+    /// tell which version is the later, so nothing is cleared. Returns whether there were any.
+    pub fn keep_graver(&mut self, other: &Self) -> bool {
+        let at_risk = |it: &Volume| it.dies_with_vm && it.last_seen_attached;
+        let gravity = |it: &Volume| (at_risk(it), it.leaked, it.last_seen_attached);
+        let before = self.volumes.clone();
+        for theirs in &other.volumes {
+            match (self.volumes.iter_mut()).find(|it| it.volume.id == theirs.volume.id) {
+                Some(own) if gravity(&own.volume) >= gravity(&theirs.volume) => {}
+                Some(own) => own.clone_from(theirs),
+                None => self.volumes.push(theirs.clone()),
+            }
+        }
+        self.volumes != before
     }
 
     /// The latest verdict, for the timeline. Events last an hour, so it keeps the first culprit.
