@@ -3,6 +3,7 @@
 use unmoor_core::{decide::departure::RecordedPhase, model::Key};
 
 use super::*;
+use crate::witnesses::transport::direct::Direct;
 
 const DELAY: &str = "delay-deletion.cluster-autoscaler.kubernetes.io/unmoor";
 const ATTACHMENT: &str = "/apis/storage.k8s.io/v1/volumeattachments/va";
@@ -39,6 +40,18 @@ async fn attach(site: &Site) {
     site.api.put(ATTACHMENT, &attachment);
     let is_listed = || site.engine.workloads.all()[0].lists_volumes("m");
     until("the attachment", is_listed).await;
+}
+
+#[tokio::test]
+async fn the_clusters_uid_is_asked_for_again_after_a_failure() {
+    let api = MockApi::start().await;
+    api.put("/api/v1/namespaces/kube-system", &json!({}));
+    api.fail_once("GET namespaces");
+    let agents = Key::new("unmoor-system", "unmoor-agent");
+    let direct = Direct::open(api.client(), &agents).await.unwrap();
+    assert!(api.has_failed());
+    let is_known = || direct.workload.uid().as_deref() == Some("uid-kube-system");
+    until("the UID", is_known).await;
 }
 
 #[tokio::test]

@@ -214,9 +214,16 @@ impl Workload {
     /// Runs the mirrors on a client that never changes.
     async fn follow_own(self: Arc<Self>, api: Api, resync: Duration, waker: Waker) {
         // Nothing can swap this cluster, so its UID is only for others to compare with.
-        self.set_uid(identify(&api).await.unwrap_or_default());
+        let learn_uid = async || identify(&api).await.map(|uid| self.set_uid(uid)).is_ok();
+        let mut is_known = learn_uid().await;
         self.go_up(api.clone());
-        self.mirror(api, resync, waker).await;
+        let retry = async {
+            while !is_known {
+                sleep(SECRET_RETRY).await;
+                is_known = learn_uid().await;
+            }
+        };
+        futures::join!(retry, self.clone().mirror(api.clone(), resync, waker));
     }
 
     /// Reads the Secret, and asks which cluster it leads to. `in_use` is what it held before.
