@@ -16,8 +16,8 @@ pub type Labels = Vec<(&'static str, String)>;
 
 const OUTCOMES: &str = "Detached TimedOut ClusterDeleting NodeDown NotDrained Leftovers \
     CloudUnknown GuestUnknown NoNode Overridden OptedOut Observed Moved HookExpired";
-const REFUSALS: &str =
-    "unauthenticated permission_denied invalid too_large too_fast too_many_connections";
+const REFUSALS: &str = "unauthenticated permission_denied invalid too_large too_fast \
+    too_many_connections not_serving";
 const HOLD_BUCKETS: [f64; 9] = [1.0, 5.0, 15.0, 60.0, 120.0, 300.0, 900.0, 3600.0, 14400.0];
 const AWAY_BUCKETS: [f64; 9] = [1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
 
