@@ -117,7 +117,7 @@ pub async fn forecasts(
     let answers = ask(fleet, time_limit + TIMEOUT, async |mut client: Client| {
         let reply = client.forecast_waits(v1::ForecastWaitsRequest {
             namespace: selection.namespace.clone().unwrap_or_default(),
-            cluster: String::new(),
+            cluster: selection.cluster.clone().unwrap_or_default(),
             timeout: time_limit.try_into().ok(),
         });
         Ok(reply.await?.into_inner().forecasts)

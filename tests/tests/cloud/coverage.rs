@@ -1,12 +1,13 @@
 //! Machines whose VMs the witness does not see: by mistake, or because they have none.
 
 use anyhow::Result;
+use serde_json::json;
 use unmoor_tests::{
     binaries::built,
     host::process::command,
     kubernetes::{
         api::text,
-        kinds::{EVENT, MACHINE},
+        kinds::{CLUSTER, EVENT, MACHINE},
     },
     world::World,
 };
@@ -26,10 +27,15 @@ fn workers_only(name: &str) -> Result<World> {
 
 /// What `kubectl unmoor check` prints, on one line.
 fn check(world: &World) -> Result<String> {
+    check_with(world, &[])
+}
+
+fn check_with(world: &World, flags: &[&str]) -> Result<String> {
     let kubeconfig = world.dir.join("check.kubeconfig");
     std::fs::write(&kubeconfig, &world.management.kubeconfig)?;
     let mut run = command(built("kubectl-unmoor")?);
     run.args(["check", "-n", &world.namespace])
+        .args(flags)
         .env("KUBECONFIG", kubeconfig)
         .env(
             "UNMOOR_QUERY_ADDRESS",
@@ -57,6 +63,13 @@ fn credentials_that_log_in_and_see_no_vm_are_a_warning_and_a_fault() -> Result<(
     assert_mentions(
         &check(&world)?,
         &[&fault, "Machine worker", "sees 0 of 1 VM"],
+    );
+    let sibling = (world.management.api).object(CLUSTER, &world.namespace, "sibling");
+    sibling.create(json!({ "spec": { "paused": true } }))?;
+    let report = check_with(&world, &["--cluster", "sibling"])?;
+    assert!(
+        report.contains("sibling") && !report.contains("VM"),
+        "{report}"
     );
 
     cloud.arrange("attached")?;

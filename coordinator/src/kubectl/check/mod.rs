@@ -123,6 +123,12 @@ async fn survey(fleet: &Fleet, selection: &Selection) -> Result<Survey, Error> {
         let sets = fleet.agent_sets(selection).await?;
         covered = Some(sets.into_iter().map(|set| set.namespace).collect());
     }
+    // A coordinator lists every Cluster of the namespace.
+    let mut heard = query::clusters(fleet, selection).await;
+    if let Ok(heard) = &mut heard {
+        let surveyed: HashSet<&Key> = clusters.iter().map(|it| &it.key).collect();
+        heard.retain(|it| surveyed.contains(&Key::new(&it.namespace, &it.name)));
+    }
     Ok(Survey {
         hibernates: features.hibernates,
         machines,
@@ -139,7 +145,7 @@ async fn survey(fleet: &Fleet, selection: &Selection) -> Result<Survey, Error> {
             })
             .collect(),
         covered,
-        heard: query::clusters(fleet, selection).await,
+        heard,
     })
 }
 
