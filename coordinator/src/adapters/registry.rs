@@ -8,7 +8,7 @@ use super::{
     gardener::{self, Gardener},
     nodes::Nodes,
 };
-use crate::k8s::{self, Api};
+use crate::k8s::{self, Api, Kind};
 
 /// The choice that `--machine-api` offers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -76,8 +76,35 @@ impl MachineApi {
         Ok(None)
     }
 
+    /// Whether a coordinator with this flag may be running on that adapter.
+    pub fn may_choose(self, adapter: &dyn Adapter) -> bool {
+        let kind = adapter.machines();
+        match self {
+            Self::None => kind == Kind::nodes(),
+            _ => self.adapters().iter().any(|it| it.machines() == kind),
+        }
+    }
+
     /// The adapter to go on with if none is served.
     pub fn likeliest(self) -> &'static dyn Adapter {
         self.adapters().first().copied().unwrap_or(all()[0])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_coordinator_is_for_the_machines_that_its_flag_allows() {
+        let adapters: [&dyn Adapter; 3] = [&ClusterApi::V1Beta1, &Gardener, &Nodes::new("ns")];
+        for (flag, expected) in [
+            (MachineApi::Auto, [true, true, false]),
+            (MachineApi::ClusterApi, [true, false, false]),
+            (MachineApi::Gardener, [false, true, false]),
+            (MachineApi::None, [false, false, true]),
+        ] {
+            assert_eq!(adapters.map(|it| flag.may_choose(it)), expected, "{flag:?}");
+        }
     }
 }

@@ -3,7 +3,7 @@
 use kube::{api::ApiResource, core::GroupVersionKind};
 use serde_json::Value;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kind(pub(super) ApiResource);
 
 impl Kind {

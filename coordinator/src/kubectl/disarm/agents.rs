@@ -65,9 +65,12 @@ impl Visit {
             Ok::<(), k8s::Error>(())
         };
         let all = ListParams::default();
-        for set in api.list(&daemon_sets(), &account.namespace, &all).await? {
+        for set in api
+            .list(&Kind::daemon_sets(), &account.namespace, &all)
+            .await?
+        {
             if is_agent(&set, account) {
-                delete(&daemon_sets(), "DaemonSet", &set).await?;
+                delete(&Kind::daemon_sets(), "DaemonSet", &set).await?;
             }
         }
         let accounts = Kind::new("v1", "ServiceAccount", "serviceaccounts");
@@ -86,10 +89,6 @@ impl Visit {
         }
         Ok(())
     }
-}
-
-fn daemon_sets() -> Kind {
-    Kind::new("apps/v1", "DaemonSet", "daemonsets")
 }
 
 /// Whether this is the agent's DaemonSet, or a pod of it.
@@ -116,7 +115,7 @@ async fn reason_to_keep(
     let clusters = (adapters::all().iter().map(|it| it.clusters())).filter(|it| !it.is_namespace());
     let usual = [
         deployments(),
-        daemon_sets(),
+        Kind::daemon_sets(),
         Kind::new("apps/v1", "StatefulSet", "statefulsets"),
         Kind::pods(),
         Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),

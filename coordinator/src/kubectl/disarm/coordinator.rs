@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use clap::ValueEnum;
 use kube::{
     ResourceExt,
     api::{DynamicObject, ListParams},
@@ -12,6 +13,7 @@ use unmoor_core::model::{Cluster, Key, Mode, names, slim::decode};
 
 use super::{Error, report::Report};
 use crate::{
+    adapters::MachineApi,
     k8s::{
         self, Api, Kind, key_of,
         pods::{ControllerSpec, phase},
@@ -30,8 +32,7 @@ pub struct Coordinator {
     pub replicas: u64,
     pub serves: Selection,
     pub service_account: Key,
-    /// It runs with `--machine-api none`.
-    pub on_nodes: bool,
+    pub machine_api: MachineApi,
     pod_selector: String,
 }
 
@@ -121,7 +122,9 @@ impl Coordinator {
         Self {
             key: key_of(deployment),
             service_account: Key::new(deployment.namespace().unwrap_or_default(), account),
-            on_nodes: setting("--machine-api", "UNMOOR_MACHINE_API").is_some_and(|it| it == "none"),
+            machine_api: setting("--machine-api", "UNMOOR_MACHINE_API")
+                .and_then(|it| MachineApi::from_str(&it, false).ok())
+                .unwrap_or_default(),
             replicas: spec.replicas.unwrap_or(1),
             serves: Selection {
                 namespace: setting("--namespace", "UNMOOR_NAMESPACE"),

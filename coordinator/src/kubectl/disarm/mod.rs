@@ -156,9 +156,8 @@ impl Plan {
             Some(key) => coordinator::named(fleet, key, selection, report).await?,
             None => coordinator::discover(fleet, selection, &clusters, report).await?,
         };
-        let on_nodes = fleet.own_cluster().is_some();
-        if let Some(other) = (coordinators.iter()).find(|it| it.is_up() && it.on_nodes != on_nodes)
-        {
+        let mut running = coordinators.iter().filter(|it| it.is_up());
+        if let Some(other) = running.find(|it| !it.machine_api.may_choose(fleet.adapter)) {
             return Err(Error::OtherApi(other.key.clone()).into());
         }
         Ok(Self {
