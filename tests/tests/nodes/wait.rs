@@ -69,7 +69,7 @@ fn wait_fails_at_once_if_it_has_nothing_to_ask() -> Result<()> {
     for (words, cause) in [
         ("node/nowhere", "there is no Node nowhere"),
         (
-            "node/nowhere --agent-daemonset a/b",
+            "node/nowhere --agent-daemon-set a/b",
             "install the chart unmoor-agent",
         ),
         ("node/nowhere --cluster a/b", "no running pod"),

@@ -28,8 +28,8 @@ pub struct Source {
     #[arg(long, env = "UNMOOR_CLUSTER", value_name = "[NAMESPACE/]NAME", value_parser = qualified, hide_env = true)]
     cluster: Option<Key>,
     /// The agents, where no coordinator is asked
-    #[arg(long, env = "UNMOOR_AGENT_DAEMONSET", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-agent", value_parser = object, hide_env = true)]
-    agent_daemonset: Key,
+    #[arg(long, alias = "agent-daemonset", env = "UNMOOR_AGENT_DAEMON_SET", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-agent", value_parser = object, hide_env = true)]
+    agent_daemon_set: Key,
     /// How long to spend asking nodes that are not known to have a volume
     #[arg(long, env = "UNMOOR_ASK_TIMEOUT", value_name = "DURATION", default_value = "30s", value_parser = within_an_hour, hide_env = true)]
     timeout: Duration,
@@ -43,7 +43,7 @@ struct Own {
 
 impl Own {
     async fn open(fleet: &Fleet, source: &Source, pace: Pace) -> Result<Self, Error> {
-        let direct = Direct::open(fleet.api.clone(), &source.agent_daemonset).await?;
+        let direct = Direct::open(fleet.api.clone(), &source.agent_daemon_set).await?;
         let risks = RiskList {
             profiles: direct.profiles.clone(),
             ..RiskList::default()

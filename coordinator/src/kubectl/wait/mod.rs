@@ -40,8 +40,8 @@ pub struct Options {
     #[arg(long, env = "UNMOOR_CLUSTER", value_name = "[NAMESPACE/]NAME", value_parser = qualified, hide_env = true)]
     cluster: Option<Key>,
     /// The agents, where no coordinator is asked
-    #[arg(long, env = "UNMOOR_AGENT_DAEMONSET", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-agent", value_parser = object, hide_env = true)]
-    agent_daemonset: Key,
+    #[arg(long, alias = "agent-daemonset", env = "UNMOOR_AGENT_DAEMON_SET", value_name = "NAMESPACE/NAME", default_value = "unmoor-system/unmoor-agent", value_parser = object, hide_env = true)]
+    agent_daemon_set: Key,
 }
 
 fn node(text: &str) -> Result<String, Invalid> {
@@ -142,7 +142,7 @@ impl Witnesses<'_> {
         let (options, api) = (self.options, self.fleet.api.clone());
         let direct = match self.direct.take() {
             Some(direct) => direct,
-            None => Direct::open(api, &options.agent_daemonset).await?,
+            None => Direct::open(api, &options.agent_daemon_set).await?,
         };
         let direct = self.direct.insert(direct);
         if let Some(cause) = &direct.no_agents {
