@@ -5,8 +5,8 @@
 //! model (what was read) ─▶ evidence ─▶ verdict ─▶ plan (what to write)
 //! ```
 //!
-//! This library serves `unmoor-coordinator` and promises no stable API. Programs should use the
-//! gRPC API in `unmoor-proto`.
+//! This library is part of `unmoor-coordinator`. Other programs should use the gRPC API in
+//! `unmoor-proto`.
 
 // Lets the macros name this crate in the same way inside it and outside.
 extern crate self as unmoor_core;

@@ -128,7 +128,7 @@ async fn is_unprivileged(engine: &Engine, workload: &Workload) -> bool {
     let Ok(api) = workload.api() else {
         return false;
     };
-    let kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
+    let kind = Kind::daemon_sets();
     let Ok(Some(set)) = api.get(&kind, key).await else {
         return false;
     };

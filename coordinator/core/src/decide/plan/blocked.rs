@@ -7,7 +7,7 @@ use crate::{
         departure::{Blockage, Cause, Delay},
         verdict::Reason,
     },
-    model::{Event, Finding, Pod, Step, Volume},
+    model::{Event, Finding, Step, Volume},
 };
 
 impl Planner<'_> {
@@ -56,7 +56,9 @@ impl Planner<'_> {
         let pods = &self.input.observed.view.pods;
         let step = (self.input.observed.stage.step).unwrap_or(self.input.machine.step);
         let blocks = move |volume: &Volume| {
-            let mut users = pods.iter().filter(|pod| uses(pod, volume));
+            let mut users = pods
+                .iter()
+                .filter(|pod| pod.volumes().any(|it| volume.id.goes_by(it)));
             match step {
                 _ if self.evidence.at_hook => false,
                 Step::Other => false,
@@ -76,8 +78,4 @@ impl Planner<'_> {
             .filter(move |it| blocks(&it.volume))
             .map(|it| (it.reason, &it.volume))
     }
-}
-
-fn uses(pod: &Pod, volume: &Volume) -> bool {
-    (pod.volumes()).any(|it| *it == volume.id.claim || *it == volume.id.handle)
 }

@@ -151,8 +151,7 @@ impl Observation {
                 Some("the VM is powered off, and its disks stay attached to it"),
             ),
             (_, Power::Off) => (Vm::Off, Some("the VM is powered off")),
-            // Without a hook this is the ordinary deletion, which must be judged as if it were held.
-            (Infrastructure::Deleting, _) if machine.is_hooked() => {
+            (Infrastructure::Deleting, _) => {
                 (Vm::MayBeRunning, Some("the InfraMachine is being deleted"))
             }
             _ => (Vm::MayBeRunning, self.view.node_match.down()),
