@@ -1084,6 +1084,10 @@ spec:
                       description: The guest's use of it is not one that ends with
                         its pods.
                       type: boolean
+                    lingers:
+                      description: 'With no hook: it was seen on the VM for longer
+                        after Kubernetes'' detach than a healthy volume is.'
+                      type: boolean
                     listedBy:
                       description: The UID of the Node whose status is all that Kubernetes
                         has on it.

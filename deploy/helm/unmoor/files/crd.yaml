@@ -745,6 +745,9 @@ spec:
                     leaked:
                       description: The guest's use of it is not one that ends with its pods.
                       type: boolean
+                    lingers:
+                      description: "With no hook: it was seen on the VM for longer after Kubernetes' detach than a healthy volume is."
+                      type: boolean
                     listedBy:
                       description: The UID of the Node whose status is all that Kubernetes has on it.
                       nullable: true

@@ -9,6 +9,7 @@
 
 mod blocked;
 mod drain;
+mod hindsight;
 mod hold;
 pub mod lifecycle;
 mod observation;
@@ -89,8 +90,8 @@ pub fn plan(input: &Input<'_>, replies: &Replies) -> Plan {
     clocks.down_since = observed.down_since(machine, clocks.down_since, now);
     status.answered_while_down |= clocks.down_since.is_some() && observed.has_agent;
     let losing_vm = machine.is_losing_vm(observed.surroundings);
-    if losing_vm {
-        unhooked::rewind(input, &clocks, &mut evidence);
+    if !machine.is_hooked() {
+        hindsight::correct(input, &clocks, &mut evidence);
     }
     let policy = Policy {
         counts_downtime: !status.answered_while_down,

@@ -1,5 +1,4 @@
-//! A deletion with no hook, as in observe mode. It is judged as if Unmoor had held the Machine, so
-//! nothing counts that only followed from deleting the VM.
+//! A deletion with no hook, as in observe mode. It is judged as if Unmoor had held the Machine.
 
 use super::{Input, Next, Planner, Request, Write};
 use crate::{
@@ -7,59 +6,10 @@ use crate::{
         departure::{Delay, Ending, PASSING, RecordedPhase},
         verdict::{self, Effect, Reason, Ruling, Verdict},
     },
-    model::{Clocks, Event, Evidence, Finding, Policy, Stage, Time, Vm, Volume, platform::Power},
+    model::{Event, Finding, Policy, Stage, Time, Volume},
 };
 
 const CUT_SHORT: &str = "Judged on the last evidence from before the VM's deletion.";
-
-/// Takes out of the evidence what the VM's deletion put there.
-pub(super) fn rewind(input: &Input<'_>, clocks: &Clocks, evidence: &mut Evidence) {
-    let observed = input.observed;
-    let has_lasted =
-        (input.departure.timeline.last()).is_some_and(|it| input.times.now >= it.at + PASSING);
-    for volume in &mut evidence.volumes {
-        let before = (input.departure.volumes.iter()).find(|it| it.volume.id == volume.id);
-        // The cloud can no longer be asked.
-        volume.dies_with_vm |= before.is_some_and(|it| it.volume.dies_with_vm);
-        if observed.fresh {
-            continue;
-        }
-        if let Some(before) = before.filter(|it| stands(&it.volume, volume, has_lasted)) {
-            volume.clone_from(&before.volume);
-        } else if is_outdated(volume) {
-            (volume.said.guest.finding, volume.said.guest.standing) = (Finding::Unknown, true);
-            volume.last_seen_attached = false;
-        }
-    }
-    evidence.fresh |= observed.last_snapshot;
-    let was_down = clocks.down_since.is_some();
-    let at_risk = |it: &Volume| it.dies_with_vm && it.last_seen_attached;
-    // A dead node's VM may well have stopped before the deletion.
-    if was_down && observed.cloud.power() != Power::On && !evidence.volumes.iter().any(at_risk) {
-        return;
-    }
-    evidence.vm = Vm::MayBeRunning;
-    evidence.node_down = was_down.then(|| "the Node was down before its VM was deleted".into());
-}
-
-/// Whether the volume was still there after Kubernetes had finished with it. The VM's end takes the
-/// holder and the cloud's listing with it, so the stored evidence is then the last that counts.
-fn stands(stored: &Volume, current: &Volume, has_lasted: bool) -> bool {
-    let is_clear = |it: &Volume| it.said.guest.finding == Finding::Clear;
-    let stayed = stored.said.cloud.finding == Finding::Attached
-        || (stored.dies_with_vm && stored.last_seen_attached);
-    let has_left_since = is_clear(current) && !is_clear(stored);
-    stored.said.kubernetes.finding == Finding::Clear
-        && (stored.leaked || (stayed && has_lasted && !has_left_since))
-}
-
-/// The guest last showed an ordinary use or an idle disk, and Kubernetes has since finished with it.
-fn is_outdated(volume: &Volume) -> bool {
-    matches!(volume.said.guest.finding, Finding::InUse | Finding::Idle)
-        && !volume.leaked
-        && volume.pod.is_none()
-        && volume.said.cloud_side_clear()
-}
 
 impl Planner<'_> {
     /// All that can be done is to record the verdict, and to say that there would have been a hold.
@@ -137,6 +87,7 @@ impl Planner<'_> {
         let holds = |(ruling, volume): (&Ruling, &Volume)| {
             ruling.effect == Effect::Hold
                 && (volume.leaked || ruling.reason != Reason::InUseInGuest)
+                && !cloud_may_lag(volume)
         };
         let is_plain = verdict.volumes.iter().zip(&evidence.volumes).any(holds)
             || verdict.machine.effect == Effect::Hold
@@ -154,4 +105,12 @@ impl Planner<'_> {
                 .first()
                 .is_some_and(|first| lasted(first.at))
     }
+}
+
+/// The guest saw it go and Kubernetes has detached it, as in the moments before a cloud catches up.
+fn cloud_may_lag(volume: &Volume) -> bool {
+    let said = &volume.said;
+    !volume.lingers
+        && volume.in_guest == Some(false)
+        && (said.guest.finding, said.kubernetes.finding) == (Finding::Clear, Finding::Clear)
 }

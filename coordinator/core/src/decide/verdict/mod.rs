@@ -117,7 +117,9 @@ impl Verdict {
     pub fn reason_to_wait(&self) -> Reason {
         let rulings = self.volumes.iter().chain([&self.machine]);
         let waiting = rulings.filter(|it| it.effect != Effect::Release);
-        waiting.map(|it| it.reason).min().unwrap_or(self.reason)
+        // Doubt that no ruling has comes from a risk that only the silent cloud could tell of.
+        let unknown_risk = (self.effect == Effect::Doubt).then_some(Reason::CloudUnknown);
+        (waiting.map(|it| it.reason).min().or(unknown_risk)).unwrap_or(self.reason)
     }
 
     /// Puts a release off for the wait for reattachment.

@@ -137,17 +137,19 @@ fn a_verdict_from_before_the_vm_died_is_kept() {
     assert_eq!(later.departure.outcome.unwrap().kind, Ending::Observed);
 }
 
-/// The finding, if this state is seen during the volume wait, and the VM dies some seconds later.
+/// The finding, if this state is seen for some seconds of the volume wait, and the VM dies a while later.
 fn finding_after(before: Change, seconds: u64, last_heard: Finding) -> Option<Reason> {
     let mut it = Deletion::new();
     it.machine.hooks.clear();
     (it.machine.stage, it.observed.stage.reached) = (Stage::Draining, false);
     before(&mut it);
     it.pass();
+    it.now = it.now + Duration::from_secs(seconds);
+    it.pass();
     let mut later = after_the_vm();
     later.volume(last_heard, Clear);
     later.observed.volumes[0].last_seen_attached = last_heard != Clear;
-    (later.departure, later.now) = (it.departure, it.now + Duration::from_secs(seconds));
+    (later.departure, later.now) = (it.departure, it.now + Duration::from_secs(9));
     later.pass();
     later.departure.would_hold
 }
@@ -181,4 +183,84 @@ fn what_outlasted_kubernetes_detach_is_a_finding_though_the_vm_takes_it_along() 
             "{index}"
         );
     }
+}
+
+/// At the hook stage with its VM alive. The cloud last listed its volume, and is silent now.
+fn last_heard_at_risk(kubernetes: Finding) -> Deletion {
+    let mut it = Deletion::new();
+    it.machine.hooks.clear();
+    it.volume(Clear, kubernetes);
+    it.observed.said.cloud = Testimony::unknown("throttled");
+    let volume = &mut it.observed.volumes[0];
+    (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
+    volume.said.cloud = Testimony {
+        standing: true,
+        ..Testimony::new(Attached, "attached in the cloud")
+    };
+    it
+}
+
+#[test]
+fn a_last_word_that_the_detach_may_have_overtaken_is_only_doubt() {
+    use Reason::{CloudUnknown, DataAtRisk};
+    #[rustfmt::skip]
+    let cases: [(Finding, Change, Reason); 9] = [
+        (Clear, |_| {}, CloudUnknown),
+        (Unknown, |_| {}, CloudUnknown),
+        (Attached, |_| {}, DataAtRisk),
+        (Clear, |it| it.observed.volumes[0].lingers = true, DataAtRisk),
+        (Clear, |it| it.observed.volumes[0].said.guest.finding = Idle, DataAtRisk),
+        (Unknown, |it| it.node_down_for(Duration::from_secs(1)), DataAtRisk),
+        (Unknown, |it| it.machine.wait_excluded = Some("excluded"), DataAtRisk),
+        (Unknown, |it| (it.machine.detach_wait_since, it.machine.detach_timeout) = (Some(it.started), Some(DOUBT)), DataAtRisk),
+        (Clear, |it| it.machine.hooks = Deletion::new().machine.hooks, DataAtRisk),
+    ];
+    for (index, (kubernetes, change, reason)) in cases.into_iter().enumerate() {
+        let mut it = last_heard_at_risk(kubernetes);
+        change(&mut it);
+        it.pass();
+        assert_eq!(it.departure.reason, Some(reason), "{index}");
+        let is_finding = reason == DataAtRisk && !it.machine.is_hooked();
+        let finding = is_finding.then_some(reason);
+        assert_eq!(it.departure.would_hold, finding, "{index}");
+    }
+}
+
+#[test]
+fn what_was_seen_at_the_hook_stage_stands_through_a_silence() {
+    let mut it = last_heard_at_risk(Attached);
+    it.pass();
+    it.observed = last_heard_at_risk(Unknown).observed;
+    it.pass();
+    assert_eq!(it.departure.reason, Some(Reason::DataAtRisk));
+}
+
+#[test]
+fn a_cloud_that_alone_lists_a_disk_which_the_guest_saw_go_gets_a_moment_to_catch_up() {
+    for (saw_it_go, at_once) in [(true, None), (false, Some(Reason::StillAttached))] {
+        let mut it = Deletion::new();
+        it.machine.hooks.clear();
+        it.volume(Clear, Clear);
+        let volume = &mut it.observed.volumes[0];
+        volume.said.cloud = Testimony::new(Attached, "so");
+        volume.in_guest = saw_it_go.then_some(false);
+        it.pass();
+        assert_eq!(it.departure.would_hold, at_once);
+        it.now = it.now + Duration::from_secs(5);
+        it.pass();
+        assert_eq!(it.departure.would_hold, Some(Reason::StillAttached));
+    }
+}
+
+#[test]
+fn a_timeout_that_waits_for_the_cloud_is_blamed_on_the_cloud() {
+    let mut it = last_heard_at_risk(Attached);
+    it.observed.volumes[0].dies_with_vm = false;
+    it.observed.volumes[0].said.cloud.finding = Unknown;
+    (it.machine.detach_wait_since, it.machine.detach_timeout) = (Some(it.started), Some(DOUBT));
+    it.pass();
+    it.now = it.now + Duration::from_secs(5);
+    it.pass();
+    assert_eq!(it.departure.reason, Some(Reason::TimedOut));
+    assert_eq!(it.departure.would_hold, Some(Reason::CloudUnknown));
 }
