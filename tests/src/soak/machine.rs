@@ -9,7 +9,7 @@ use crate::{
     host::wait::wait_until,
     kubernetes::{
         Object,
-        api::{condition, is_deleting, text},
+        api::{is_deleting, text},
         kinds::{INFRA_GROUP, INFRA_MACHINE, MACHINE},
     },
     node::Node,
@@ -148,8 +148,4 @@ pub fn is_hooked(machine: &Value) -> bool {
 
 pub fn is_paused(machine: &Value) -> bool {
     has_annotation(machine, PAUSED)
-}
-
-pub fn step(machine: &Value) -> &str {
-    text(&condition(machine, "Deleting")["reason"])
 }

@@ -35,7 +35,7 @@ use crate::{
 /// That of the providerIDs which the plug-in is asked about.
 pub const SCHEME: &str = "soak";
 /// For how long a read can be stale. The plug-in declares it.
-const LAG_SECONDS: u32 = 2;
+pub const LAG_SECONDS: u32 = 2;
 
 pub struct Platform {
     pub address: SocketAddr,

@@ -20,7 +20,7 @@ use self::{cluster::OwnCluster, judge::Judge, pause::Pausing};
 use super::{
     DOUBT_TIMEOUT, Soak,
     host::Host,
-    machine::{Machine, has_annotation, is_hooked, is_paused, step},
+    machine::{Machine, has_annotation, is_hooked, is_paused},
     plan::{CloudFate, Home, Plan, Setup},
     report::{Finding, Kind},
     weather::Calm,
@@ -28,10 +28,9 @@ use super::{
 use crate::{
     host::wait::wait_until,
     kubernetes::{Object, api::text, kinds::DEPARTURE},
-    world::Verdict,
+    world::{HOOK_STAGE, Verdict, step},
 };
 
-const HOOK_STAGE: &str = "WaitingForPreTerminateHook";
 const TICK: Duration = Duration::from_millis(100);
 const NUDGE: Duration = Duration::from_secs(3);
 /// A hold must outlast the doubt timeout and all passing trouble before it counts and is mended.
@@ -112,6 +111,9 @@ impl<'a> Deletion<'a> {
         };
         host.run_pods()?;
         let phase = host.node.as_ref().map_or("Provisioned", |_| "Running");
+        // Without a pin, the agent of a Node that has been deleted could never be heard again, and
+        // nothing would tell a new Cluster's own API server from the one that is swapped in.
+        let needs_pin = plan.twist.is_some() || (own_cluster.is_some() && host.node.is_some());
         let mut nudged = Instant::now();
         wait_until("the Machine to run, and to be hooked and pinned", || {
             let seen = machine.object.seen();
@@ -120,10 +122,9 @@ impl<'a> Deletion<'a> {
                 machine.nudge()?;
                 nudged = Instant::now();
             }
-            // Without a pin, the agent of a Node that has been deleted could never be heard again.
             Ok((machine.is_node() || seen["status"]["phase"] == phase)
                 && (is_hooked(&seen) || matches!(plan.home, Home::Observed { .. }))
-                && (has_annotation(&seen, "unmoor.dev/identity") || plan.twist.is_none())
+                && (has_annotation(&seen, "unmoor.dev/identity") || !needs_pin)
                 && (has_annotation(&seen, "unmoor.dev/cloud-scope")
                     || plan.cloud == CloudFate::Absent))
         })?;

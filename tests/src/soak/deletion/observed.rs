@@ -1,7 +1,7 @@
 //! A deletion in observe mode. Unmoor must hold nothing, and say truly what it would have held.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -13,7 +13,8 @@ use crate::{
     kubernetes::api::text,
     soak::{
         machine::is_hooked,
-        plan::Home,
+        plan::{CloudFate, Home},
+        platform::LAG_SECONDS,
         report::{HOLDS, Kind},
     },
     world::Verdict,
@@ -21,6 +22,8 @@ use crate::{
 
 /// The watch may show the hook stage this much later than the coordinator reads it.
 const WATCH_LAG: Duration = Duration::from_secs(2);
+/// The cloud is asked again 2 s after a detach, so a disk that leaves sooner is never seen to linger.
+const SURE_TO_BE_SEEN_GONE: Duration = Duration::from_secs(2);
 
 impl Deletion<'_> {
     pub(super) fn observe(&mut self) -> Result<()> {
@@ -77,7 +80,8 @@ impl Deletion<'_> {
     fn play_unheld(&mut self) -> Result<Vec<&'static str>> {
         let mut lingers = self.plan.home == Home::Observed { lingers: true };
         let (mut patience, mut last_so) = (Patience::new(self.soak), BTreeMap::new());
-        let (mut standing, mut before_hook) = (Vec::new(), Instant::now());
+        let (mut standing, mut before_hook) = (BTreeSet::new(), Instant::now());
+        let mut left_at = BTreeMap::new();
         loop {
             let machine = self.machine.object.seen();
             let truth = self.truth_at(std::slice::from_ref(&machine));
@@ -88,9 +92,16 @@ impl Deletion<'_> {
                     .into_iter()
                     .map(|reason| (reason, now)),
             );
-            // A leak that was reported stands if the agent then falls silent.
-            if standing.is_empty() && truth.volumes.iter().any(|it| it.leaked && it.in_use()) {
-                standing.push("InUseInGuest");
+            // What no healthy deletion shows stands if its witness then falls silent.
+            for volume in &truth.volumes {
+                let is_left = volume.disk && volume.attachment.is_none();
+                let left_at = is_left.then(|| *left_at.entry(volume.claim.clone()).or_insert(now));
+                let lingers = left_at.is_some_and(|at| now > at + SURE_TO_BE_SEEN_GONE);
+                let is_leaked = volume.leaked && volume.in_use();
+                standing.extend(is_leaked.then_some("InUseInGuest"));
+                standing.extend(lingers.then_some("StillAttached"));
+                let is_at_risk = volume.dies_with_vm && (is_leaked || lingers);
+                standing.extend(is_at_risk.then_some("DataAtRisk"));
             }
             if self.machine.is_doomed() {
                 break;
@@ -114,7 +125,11 @@ impl Deletion<'_> {
             }
             self.tick()?;
         }
-        last_so.retain(|_, at| *at + WATCH_LAG >= before_hook);
+        let mut lag = WATCH_LAG;
+        if self.plan.cloud == CloudFate::Lags {
+            lag += Duration::from_secs(LAG_SECONDS.into());
+        }
+        last_so.retain(|_, at| *at + lag >= before_hook);
         Ok(last_so.into_keys().chain(standing).collect())
     }
 }

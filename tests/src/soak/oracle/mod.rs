@@ -71,7 +71,15 @@ impl Truth {
 
     /// The reasons for which a hook would keep the Machine now, for good or for a while.
     pub fn reasons_to_wait(&self) -> Vec<&'static str> {
-        self.row_reasons(|hook| hook != Hook::Release)
+        let mut reasons = self.row_reasons(|hook| hook != Hook::Release);
+        // A pod that stays allows a release at once, but the Node's row comes first.
+        reasons.extend((self.node_down && !self.wait_excluded).then_some("NodeDown"));
+        // In such a wait, a moment's silence can hide what excuses a volume that is really there.
+        if !reasons.is_empty() {
+            let is_so = |reason: &&str| self.volumes.iter().any(|it| self.is_so(reason, it));
+            reasons.extend(["StillAttached", "InUseInGuest"].into_iter().filter(is_so));
+        }
+        reasons
     }
 
     /// Why the condition must not be True now. `rescanned` says that the agent has answered a
@@ -148,27 +156,37 @@ impl Truth {
         !self.node_down && all.into_iter().all(|heard| self.is_held(heard))
     }
 
-    /// Whether a condition holds on the last word of a guest that can no longer give a full answer,
-    /// for a disk that dies with the VM or one of the claims that have `leaked`. That word stands
-    /// though the volume may have left since.
+    /// Whether a condition holds on the last word of a witness that can no longer give a full answer:
+    /// for a disk that dies with the VM, one of the claims that have `leaked`, or one that the cloud
+    /// listed at the hook stage. That word stands though the volume may have left since.
     pub fn leaves_standing(&self, reason: &str, message: &str, leaked: &[String]) -> bool {
-        let accused = |volume: &&VolumeTruth| {
-            (message.lines())
-                .any(|line| line.contains("Guest, last heard") && line.contains(&volume.claim))
-        };
-        let was_so = |volume: &VolumeTruth| match reason {
-            "DataAtRisk" => volume.dies_with_vm,
-            "InUseInGuest" => leaked.contains(&volume.claim),
-            _ => false,
-        };
-        self.may_be_unheard() && self.volumes.iter().filter(accused).any(was_so)
+        let cloud_is_unheard = self.hearings().iter().any(|heard| !heard.cloud);
+        self.volumes.iter().any(|volume| {
+            let accuses = |witness: &str| {
+                let start = format!("* {witness}, last heard");
+                (message.lines()).any(|it| it.starts_with(&start) && it.contains(&volume.claim))
+            };
+            let guest = self.may_be_unheard() && accuses("Guest");
+            let cloud = cloud_is_unheard && accuses("Cloud");
+            match reason {
+                "DataAtRisk" => volume.dies_with_vm && (guest || cloud),
+                "InUseInGuest" => guest && leaked.contains(&volume.claim),
+                "StillAttached" => cloud && volume.quoted_at_hook.cloud,
+                _ => false,
+            }
+        })
     }
 
     /// Whether a condition names a volume that holds the Machine, and gives a reason that is true
     /// of a volume it names.
     pub fn bears_out(&self, reason: &str, message: &str) -> bool {
         let named = |volume: &&VolumeTruth| message.contains(&volume.claim);
-        let is_so = |volume: &VolumeTruth| match reason {
+        self.holding().any(|volume| named(&volume))
+            && (self.volumes.iter().filter(named)).any(|volume| self.is_so(reason, volume))
+    }
+
+    fn is_so(&self, reason: &str, volume: &VolumeTruth) -> bool {
+        match reason {
             "DataAtRisk" => volume.at_risk(),
             "InUseInGuest" => volume.in_use(),
             "StillAttached" => {
@@ -176,7 +194,6 @@ impl Truth {
                     || (self.cloud != Cloud::Absent && volume.is_cloud_disk() && volume.disk)
             }
             _ => false,
-        };
-        self.holding().any(|volume| named(&volume)) && self.volumes.iter().filter(named).any(is_so)
+        }
     }
 }

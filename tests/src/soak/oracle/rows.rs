@@ -126,7 +126,9 @@ impl Truth {
         let (quoted, denied) = (volume.quoted_at_hook, is_denied(volume, heard));
         let leftover = volume.attachment.is_none_or(|attached| {
             let lacks_it = !volume.disk || volume.device_stays || (volume.dead && volume.leaked);
-            denied || (!attached && lacks_it)
+            let awaits_cloud =
+                volume.is_cloud_disk() && self.cloud != Cloud::Absent && !heard.cloud;
+            denied || (!attached && lacks_it && !awaits_cloud)
         });
         let shows_dead_mount = self.guest_partial && denied && volume.leaked;
         if volume.in_use() && (heard.guest || volume.leak_named || quoted.guest) {

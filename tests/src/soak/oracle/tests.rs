@@ -112,6 +112,17 @@ fn a_last_word_stands_only_if_it_was_true_and_the_guest_is_still_unheard() {
 }
 
 #[test]
+fn so_does_the_clouds_while_it_cannot_be_heard() {
+    let mut left = truth(|v| v.dies_with_vm = true);
+    let message = "* Cloud, last heard: PVC data is attached in the cloud";
+    for (cloud, stands) in [(Cloud::Answers, false), (Cloud::Down, true)] {
+        left.cloud = cloud;
+        assert_eq!(left.leaves_standing("DataAtRisk", message, &[]), stands);
+        assert!(!left.leaves_standing("StillAttached", message, &[]));
+    }
+}
+
+#[test]
 fn an_idle_disk_can_outlast_its_attachment_only_in_an_unheard_guests_last_word() {
     let mut idle = truth(|v| (v.disk, v.attachment) = (true, Some(true)));
     assert!(!idle.reasons().contains(&"Leftovers"));
