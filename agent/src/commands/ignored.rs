@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use clap::Args;
 use unmoor_proto::v1::{GuestVolume, HoldKind};
 
-use crate::patterns::Patterns;
+use crate::{patterns::Patterns, walk::MAX_OF_A_KIND};
 
 /// Kubelet makes a folder `NAMESPACE_NAME_UID` here for each pod. Nothing else on a node that is
 /// the same under every runtime gives a pod's name.
@@ -49,10 +49,12 @@ impl Ignored {
         let is_named = (self.ignore_volumes.as_ref()).is_some_and(|patterns| {
             names.find_map(|name| patterns.decide(name).filter(|_| !name.is_empty())) == Some(true)
         });
-        let mut users = (volume.holders.iter())
-            .filter(|it| it.kind() == HoldKind::KubeletMount && !it.pod_uid.is_empty())
-            .peekable();
-        is_named || (users.peek().is_some() && users.all(|it| pods.contains(&it.pod_uid)))
+        let mounts = (volume.holders.iter()).filter(|it| it.kind() == HoldKind::KubeletMount);
+        // A list that was cut may lack another pod.
+        let is_whole = mounts.clone().count() < MAX_OF_A_KIND;
+        let mut users = mounts.filter(|it| !it.pod_uid.is_empty()).peekable();
+        is_named
+            || (is_whole && users.peek().is_some() && users.all(|it| pods.contains(&it.pod_uid)))
     }
 }
 
@@ -83,6 +85,7 @@ mod tests {
             ("pv", HoldKind::KubeletMount, "1", true),
             ("pv", HoldKind::KubeletMount, "1,", true),
             ("pv", HoldKind::KubeletMount, "1,2", false),
+            ("pv", HoldKind::KubeletMount, "1,1,1,1,1,1,1,1", false),
             ("pv", HoldKind::Mount, "1", false),
             ("pv", HoldKind::KubeletMount, "2", false),
             ("pv", HoldKind::KubeletMount, "", false),
