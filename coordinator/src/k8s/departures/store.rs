@@ -322,19 +322,22 @@ impl Store {
         }
     }
 
-    /// Replaces `record` by the stored one, with whatever graver evidence it has itself. Returns
-    /// whether it is still worth keeping, as it is if the stored one cannot be read now.
+    /// Merges the stored record into this one, so that the next save can succeed. Returns whether this
+    /// one is still worth keeping, as it is if the stored one cannot be read now.
     async fn rebase(&self, record: &mut Stored) -> bool {
         let Ok(found) = self.api.get(&Stored::kind(), &record.key).await else {
             return true;
         };
         let live = found.as_ref().map(Stored::from_object);
-        let Some(mut live) = live.filter(|it| !it.foreign && it.status.outcome.is_none()) else {
+        let Some(live) = live.filter(|it| !it.foreign && it.status.outcome.is_none()) else {
             return false;
         };
-        let has_more = live.status.keep_graver(&record.status);
-        *record = live;
-        has_more
+        let own = std::mem::replace(&mut record.metadata, live.metadata);
+        for (name, value) in own.annotations.into_iter().flatten() {
+            record.annotate(&name, value);
+        }
+        record.status.merge(live.status);
+        true
     }
 
     /// Has the next save make a record again that someone has deleted.

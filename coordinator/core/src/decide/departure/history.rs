@@ -70,20 +70,26 @@ impl DepartureStatus {
         self.remaining_volumes = u32::try_from(remaining).unwrap_or(u32::MAX);
     }
 
-    /// Takes in the volumes that another version of this record has in a graver state. Nobody can
-    /// tell which version is the later, so nothing is cleared. Returns whether there were any.
-    pub fn keep_graver(&mut self, other: &Self) -> bool {
+    /// Takes in what someone else has stored while this version could not be. Nobody can tell which is
+    /// the later, so no volume is cleared and no wait is shortened.
+    pub fn merge(&mut self, stored: Self) {
+        (self.overridden, self.force) = (stored.overridden, stored.force);
+        if self.is_over() {
+            return;
+        }
         let at_risk = |it: &Volume| it.dies_with_vm && it.last_seen_attached;
         let gravity = |it: &Volume| (at_risk(it), it.leaked, it.last_seen_attached);
-        let before = self.volumes.clone();
-        for theirs in &other.volumes {
+        for theirs in stored.volumes {
             match (self.volumes.iter_mut()).find(|it| it.volume.id == theirs.volume.id) {
                 Some(own) if gravity(&own.volume) >= gravity(&theirs.volume) => {}
-                Some(own) => own.clone_from(theirs),
-                None => self.volumes.push(theirs.clone()),
+                Some(own) => *own = theirs,
+                None => self.volumes.push(theirs),
             }
         }
-        self.volumes != before
+        self.would_hold = self.would_hold.into_iter().chain(stored.would_hold).min();
+        self.clocks.held_since = self.clocks.held_since.or(stored.clocks.held_since);
+        let doubts = self.clocks.doubt_since.zip(stored.clocks.doubt_since);
+        self.clocks.doubt_since = doubts.map(|(own, theirs)| own.max(theirs));
     }
 
     /// The latest verdict, for the timeline. Events last an hour, so it keeps the first culprit.
