@@ -156,9 +156,14 @@ impl Plan {
             Some(key) => coordinator::named(fleet, key, selection, report).await?,
             None => coordinator::discover(fleet, selection, &clusters, report).await?,
         };
-        let mut running = coordinators.iter().filter(|it| it.is_up());
-        if let Some(other) = running.find(|it| !it.machine_api.may_choose(fleet.adapter)) {
-            return Err(Error::OtherApi(other.key.clone()).into());
+        for it in coordinators.iter().filter(|it| it.is_up()) {
+            // Where two Machine APIs are served, `auto` has chosen one of them.
+            let chosen = (it.machine_api.served(&fleet.api, &it.key.namespace)).await?;
+            if !it.machine_api.may_choose(fleet.adapter)
+                || chosen.is_some_and(|it| it.machines() != fleet.adapter.machines())
+            {
+                return Err(Error::OtherApi(it.key.clone()).into());
+            }
         }
         Ok(Self {
             coordinators,
