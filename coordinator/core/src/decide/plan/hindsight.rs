@@ -20,20 +20,19 @@ pub(super) fn correct(input: &Input<'_>, clocks: &Clocks, evidence: &mut Evidenc
     let timeout_at = (machine.detach_wait_since.zip(machine.detach_timeout))
         .map(|(since, timeout)| since + timeout);
     let wait_was_skipped = clocks.down_since.is_some()
+        || evidence.cluster_deleting
         || evidence.wait_excluded.is_some()
         || timeout_at.is_some_and(|at| input.times.now >= at);
 
     for volume in &mut evidence.volumes {
         let before = (input.departure.volumes.iter()).find(|it| it.volume.id == volume.id);
+        // The cloud can no longer be asked.
+        volume.dies_with_vm |= losing_vm && before.is_some_and(|it| it.volume.dies_with_vm);
         // An agent that no pass has missed was streaming until its VM went.
         let was_heard = before.is_some_and(|it| sees(&it.volume.said.guest));
         note_lingering(input, volume, guest_is_current || was_heard);
-        if let Some(before) = before.filter(|_| losing_vm) {
-            // The cloud can no longer be asked.
-            volume.dies_with_vm |= before.volume.dies_with_vm;
-            if !observed.fresh && stands(&before.volume, volume) {
-                volume.clone_from(&before.volume);
-            }
+        if let Some(before) = before.filter(|it| !guest_is_current && stands(&it.volume, volume)) {
+            volume.clone_from(&before.volume);
         }
         let was_detached = volume.said.kubernetes.finding == Finding::Clear || !wait_was_skipped;
         let was_held = input.departure.clocks.held_since.is_some() && before.is_some_and(is_held);
@@ -69,7 +68,8 @@ fn note_lingering(input: &Input<'_>, volume: &mut Volume, guest_is_current: bool
     let detached_at = match (departure.moves.iter()).find(|it| it.persistent_volume == *name) {
         Some(it) => it.detached_at,
         // It had no VolumeAttachment when the deletion began.
-        None => departure.timeline.first().map(|it| it.at),
+        None if volume.attachments.is_empty() => departure.timeline.first().map(|it| it.at),
+        None => None,
     };
     let is_overdue = said.kubernetes.finding == Finding::Clear
         && detached_at.is_some_and(|at| input.times.now >= at + PASSING);

@@ -108,7 +108,7 @@ impl Deletion {
             attachments: vec!["va".into()],
             ..Volume::default()
         };
-        volume.id.claim = "db/a".into();
+        (volume.id.claim, volume.id.persistent_volume) = ("db/a".into(), "pv".into());
         self.observed.volumes = vec![volume];
     }
 

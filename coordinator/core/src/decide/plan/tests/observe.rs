@@ -15,6 +15,7 @@ fn observing() -> Deletion {
 fn draining() -> Deletion {
     let mut it = observing();
     (it.machine.stage, it.observed.stage.reached) = (Stage::Draining, false);
+    it.observed.attachments = Some(crate::model::Attachments::default());
     it
 }
 

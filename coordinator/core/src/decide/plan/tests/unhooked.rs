@@ -1,6 +1,7 @@
 use Finding::{Attached, Clear, Idle, InUse, Unknown};
 
 use super::*;
+use crate::model::Attachments;
 
 /// In observe mode, just after the VM has died. The guest's last snapshot is at hand.
 fn after_the_vm() -> Deletion {
@@ -143,6 +144,7 @@ fn finding_after(before: Change, seconds: u64, last_heard: Finding) -> Option<Re
     it.machine.hooks.clear();
     (it.machine.stage, it.observed.stage.reached) = (Stage::Draining, false);
     before(&mut it);
+    it.observed.attachments = Some(Attachments::default());
     it.pass();
     it.now = it.now + Duration::from_secs(seconds);
     it.pass();
@@ -167,11 +169,12 @@ fn what_outlasted_kubernetes_detach_is_a_finding_though_the_vm_takes_it_along() 
         (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
     };
     #[rustfmt::skip]
-    let cases: [(Change, u64, Finding, Option<Reason>); 7] = [
+    let cases: [(Change, u64, Finding, Option<Reason>); 8] = [
         (listed, 9, Idle, Some(StillAttached)),
         (listed, 1, Idle, None),
         (endangered, 9, Idle, Some(DataAtRisk)),
-        (endangered, 1, Idle, None),
+        (endangered, 1, Unknown, None),
+        (endangered, 1, Idle, Some(DataAtRisk)),
         (endangered, 9, Clear, None),
         (|it| it.leak(Clear), 1, Clear, Some(InUseInGuest)),
         (|it| it.leak(Attached), 9, Clear, None),
@@ -204,13 +207,14 @@ fn last_heard_at_risk(kubernetes: Finding) -> Deletion {
 fn a_last_word_that_the_detach_may_have_overtaken_is_only_doubt() {
     use Reason::{CloudUnknown, DataAtRisk};
     #[rustfmt::skip]
-    let cases: [(Finding, Change, Reason); 9] = [
+    let cases: [(Finding, Change, Reason); 10] = [
         (Clear, |_| {}, CloudUnknown),
         (Unknown, |_| {}, CloudUnknown),
         (Attached, |_| {}, DataAtRisk),
         (Clear, |it| it.observed.volumes[0].lingers = true, DataAtRisk),
         (Clear, |it| it.observed.volumes[0].said.guest.finding = Idle, DataAtRisk),
         (Unknown, |it| it.node_down_for(Duration::from_secs(1)), DataAtRisk),
+        (Unknown, |it| it.cluster.deleting = true, DataAtRisk),
         (Unknown, |it| it.machine.wait_excluded = Some("excluded"), DataAtRisk),
         (Unknown, |it| (it.machine.detach_wait_since, it.machine.detach_timeout) = (Some(it.started), Some(DOUBT)), DataAtRisk),
         (Clear, |it| it.machine.hooks = Deletion::new().machine.hooks, DataAtRisk),
