@@ -112,8 +112,9 @@ async fn check(
     match expected {
         Some(expected) if has_own_node => workload.check_mirrors(expected).await,
         None if has_own_node => Ok(()),
-        // One address can come to serve another cluster, with no change to the Secret.
-        Some(expected) if answered(observed) => workload.check_identity(expected).await,
+        // One address can come to serve another cluster, with no change to the Secret. What was read
+        // of the Node counts even if other reads failed.
+        Some(expected) if observed.view.current => workload.check_identity(expected).await,
         _ => workload.check_cached_identity(machine, expected),
     }
 }

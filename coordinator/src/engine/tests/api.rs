@@ -42,6 +42,7 @@ struct State {
     /// The change that made resourceVersion N is at index N - 1.
     history: Vec<Change>,
     failing: Option<(&'static str, u16)>,
+    broken: Option<&'static str>,
 }
 
 /// The parts of `/apis/GROUP/VERSION/namespaces/NAMESPACE/PLURAL/NAME/SUBRESOURCE`.
@@ -189,6 +190,10 @@ impl MockApi {
         self.answer_once(entry, 500);
     }
 
+    pub fn keep_failing(&self, entry: &'static str) {
+        self.state.locked().broken = Some(entry);
+    }
+
     pub fn answer_once(&self, entry: &'static str, code: u16) {
         self.state.locked().failing = Some((entry, code));
     }
@@ -238,6 +243,9 @@ impl MockApi {
         let failing = (self.state.locked().failing).take_if(|(it, _)| *it == entry);
         if let Some((_, code)) = failing {
             return failure(code, name);
+        }
+        if self.state.locked().broken == Some(&entry) {
+            return failure(500, name);
         }
         let path = path.trim_end_matches("/status");
         let (old, wanted) = (self.get(path), &body["metadata"]["resourceVersion"]);
