@@ -212,7 +212,14 @@ impl Engine {
         cluster: &Cluster,
         around: Option<Surroundings>,
     ) -> Requeue {
+        let is_own = self.departures.has_working_copy(machine);
         let mut record = self.departures.load_or_begin(machine).await?;
+        if machine.is_hooked()
+            && !is_own
+            && let Some(wait) = lifecycle::wait_for_release(&record.status, clock::now())
+        {
+            return Ok(Some(wait));
+        }
         match (&machine.deletion_id, record.annotation(DELETION_ANNOTATION)) {
             (Some(id), None) => record.annotate(DELETION_ANNOTATION, id.clone()),
             // The mirror has yet to show that an earlier deletion was called off.

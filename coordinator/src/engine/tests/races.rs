@@ -1,9 +1,10 @@
 //! What changes in the middle of a pass, between its live reads and the rescan's answer.
 
 use serde_json::{Value, json};
-use unmoor_core::model::text::sha256_hex;
+use unmoor_core::model::{Time, text::sha256_hex};
 
 use super::{DEPARTURE, HOOK, MACHINE, NODE, Site, in_use, until};
+use crate::k8s::clock;
 
 /// That of the volume which [`Site::leak`] shows. The live read asks for it, and finds none.
 fn attachment() -> (String, Value) {
@@ -89,6 +90,23 @@ async fn a_node_that_goes_with_its_vm_during_an_observed_pass_was_not_down_befor
 }
 
 #[tokio::test]
+async fn a_node_that_another_cluster_lacks_is_not_down_though_that_cluster_half_answers() {
+    let site = held().await;
+    let other = json!({ "metadata": { "uid": "another" } });
+    site.api.put("/api/v1/namespaces/kube-system", &other);
+    site.api.keep_failing("GET pods");
+    site.api.remove(NODE);
+    let is_told = || {
+        site.status()["message"]
+            .to_string()
+            .contains("another cluster")
+    };
+    until("the swap to be told", is_told).await;
+    let status = site.status();
+    assert!(!status.to_string().contains("NodeDown"), "{status}");
+}
+
+#[tokio::test]
 async fn an_earlier_leaders_release_that_lands_during_a_pass_is_not_taken_for_an_override() {
     let site = Site::protected().await;
     let outcome = json!({ "kind": "Released", "at": "2026-01-01T00:00:00Z", "heldSeconds": 9 });
@@ -106,6 +124,22 @@ async fn an_earlier_leaders_release_that_lands_during_a_pass_is_not_taken_for_an
     drop(scanning);
     until("the end", || site.status()["phase"] == "Released").await;
     assert_eq!(site.status()["outcome"]["kind"], "Released");
+}
+
+#[tokio::test]
+async fn a_release_that_another_leader_has_just_stored_is_given_time_to_land() {
+    let site = held().await;
+    let outcome = json!({ "kind": "Released", "at": clock::now(), "heldSeconds": 9 });
+    let released = json!({ "status": { "reason": "Detached", "outcome": outcome } });
+    site.api.put(DEPARTURE, &released);
+    let mut other = in_use();
+    other.handle = "other".into();
+    site.agent.show(vec![in_use(), other]);
+    until("the hold", || site.status()["outcome"].is_null()).await;
+    let status = site.status();
+    let at = |it: &Value| it["at"].as_str().unwrap().parse::<Time>().unwrap();
+    let held_at = at(status["timeline"].as_array().unwrap().last().unwrap());
+    assert!(held_at.since(at(&outcome)).as_secs() >= 3, "{status}");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use unmoor_core::{
     decide::{
-        departure::{Delay, JudgedVolume},
+        departure::{Delay, Ending, JudgedVolume, RecordedPhase},
         verdict::Reason,
     },
     model::{Key, Machine, Volume},
@@ -14,15 +14,34 @@ use unmoor_core::{
 use super::{DEPARTURE, MachineApi, MockApi, Site, until};
 use crate::k8s::{clock, departures::Store};
 
-#[tokio::test]
-async fn a_leak_that_could_not_be_stored_outlasts_a_conflict() {
-    let api = MockApi::start().await;
-    let store = Store::new(api.client());
-    let machine = Machine {
+fn machine() -> Machine {
+    Machine {
         key: Key::new("fleet", "m"),
         uid: "uid-m".into(),
         ..Machine::default()
-    };
+    }
+}
+
+#[tokio::test]
+async fn a_release_that_has_landed_replaces_a_hold_that_was_stored_meanwhile() {
+    let api = MockApi::start().await;
+    let store = Store::new(api.client());
+    let mut record = store.load_or_begin(&machine()).await.unwrap();
+    let mut status = record.status.clone();
+    status.end(Ending::Released, clock::now());
+    store.save(&mut record, status.clone()).await.unwrap();
+    let held = json!({ "status": { "phase": "Held", "outcome": null } });
+    api.put(DEPARTURE, &held);
+
+    status.phase = RecordedPhase::Released;
+    store.save(&mut record, status).await.unwrap();
+    assert_eq!(api.get(DEPARTURE)["status"]["outcome"]["kind"], "Released");
+}
+
+#[tokio::test]
+async fn a_leak_that_could_not_be_stored_outlasts_a_conflict() {
+    let api = MockApi::start().await;
+    let (store, machine) = (Store::new(api.client()), machine());
     let save = async |leaks: [Option<bool>; 2]| {
         let mut record = store.load_or_begin(&machine).await.unwrap();
         let mut status = record.status.clone();

@@ -3,6 +3,7 @@
 mod kept;
 mod salvage;
 mod store;
+mod stored;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -10,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use unmoor_core::decide::departure::DepartureStatus;
 
 pub use kept::{Finished, Kept};
-pub use store::{Store, Stored};
+pub use store::Store;
+pub use stored::Stored;
 
 /// The format that this release writes. A later one is never overwritten.
 pub const FORMAT_VERSION: u32 = 1;

@@ -3,144 +3,23 @@
 //! The record of a deletion under way has a working copy here. If the API server refuses to store
 //! it, as it does in a namespace that is being deleted, the deletion goes on from that copy.
 
-#[cfg(test)]
-mod tests;
-
 use std::{
     collections::BTreeMap,
     sync::Mutex,
     time::{Duration, Instant},
 };
 
-use kube::api::DynamicObject;
-use serde::Deserialize;
 use serde_json::json;
 use unmoor_core::{
-    decide::departure::DepartureStatus,
-    model::{
-        Key, Machine,
-        names::{CLUSTER_LABEL, WATCH_FILTER_LABEL},
-    },
+    decide::departure::{DepartureStatus, Ending},
+    model::{Key, Machine},
 };
 
-use super::{DepartureSpec, FORMAT_VERSION, Kept, salvage};
+use super::{Kept, Stored, stored::key_for};
 use crate::{
     Lock,
-    k8s::{self, Api, FromObject, Kind, Mirror, Mirrored, key_of},
+    k8s::{self, Api, FromObject, Mirror},
 };
-
-/// A Departure, with what it takes to write it back.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Stored {
-    pub key: Key,
-    pub spec: DepartureSpec,
-    pub status: DepartureStatus,
-    /// Another release wrote it. It is left as it is, and `status` starts with what can be read.
-    pub foreign: bool,
-    /// The field of a foreign record that may hold evidence, and cannot be read.
-    pub lost: Option<String>,
-    /// It has an annotation that the API server lacks.
-    annotated: bool,
-    /// Kept whole, so that labels and annotations that others added survive.
-    metadata: kube::api::ObjectMeta,
-}
-
-impl Stored {
-    pub fn kind() -> Kind {
-        Kind::new("unmoor.dev/v1alpha1", "Departure", "departures")
-    }
-
-    fn new(machine: &Machine) -> Self {
-        let key = key_for(&machine.key, &machine.uid);
-        let labels = (machine.labels.iter())
-            .filter(|(label, _)| [CLUSTER_LABEL, WATCH_FILTER_LABEL].contains(&label.as_str()))
-            .map(|(label, value)| (label.clone(), value.clone()));
-        Self {
-            metadata: kube::api::ObjectMeta {
-                namespace: Some(key.namespace.clone()),
-                name: Some(key.name.clone()),
-                labels: Some(labels.collect()),
-                ..Default::default()
-            },
-            key,
-            spec: DepartureSpec {
-                format_version: FORMAT_VERSION,
-                machine: machine.key.name.clone(),
-                machine_uid: machine.uid.clone(),
-                cluster: machine.cluster.name.clone(),
-                node: machine.node.clone().unwrap_or_default(),
-                provider_id: machine.provider_id.clone(),
-            },
-            ..Self::default()
-        }
-    }
-
-    pub fn machine(&self) -> Key {
-        Key::new(&self.key.namespace, &self.spec.machine)
-    }
-
-    pub fn cluster(&self) -> Key {
-        Key::new(&self.key.namespace, &self.spec.cluster)
-    }
-
-    pub fn uid(&self) -> Option<String> {
-        self.metadata.uid.clone()
-    }
-
-    pub fn annotation(&self, name: &str) -> Option<&str> {
-        Some(self.metadata.annotations.as_ref()?.get(name)?)
-    }
-
-    /// Goes with the next save.
-    pub fn annotate(&mut self, name: &str, value: String) {
-        (self.metadata.annotations.get_or_insert_default()).insert(name.into(), value);
-        self.annotated = true;
-    }
-
-    /// The index of records that follow a PersistentVolume.
-    pub fn volume_index(cluster: &Key, volume: &str) -> String {
-        format!("{cluster}/{volume}")
-    }
-}
-
-/// Machine names are reused, so the record's name has part of the UID.
-fn key_for(machine: &Key, uid: &str) -> Key {
-    let name: String = machine.name.chars().take(240).collect();
-    let suffix: String = uid.chars().take(8).collect();
-    let name = format!("{}-{suffix}", name.trim_end_matches('.'));
-    Key::new(&machine.namespace, name)
-}
-
-impl FromObject for Stored {
-    fn from_object(object: &DynamicObject) -> Self {
-        let (spec, unread) = salvage::fields::<DepartureSpec>(&object.data["spec"]);
-        let stored = (object.data.get("status").cloned()).unwrap_or_else(|| json!({}));
-        let whole = (DepartureStatus::deserialize(&stored).ok())
-            .filter(|_| unread.is_empty() && spec.format_version <= FORMAT_VERSION);
-        let foreign = whole.is_none();
-        let (status, lost) = whole.map_or_else(|| salvage::status(stored), |whole| (whole, None));
-        Self {
-            key: key_of(object),
-            spec,
-            status,
-            foreign,
-            lost,
-            annotated: false,
-            metadata: kube::api::ObjectMeta {
-                managed_fields: None,
-                ..object.metadata.clone()
-            },
-        }
-    }
-}
-
-impl Mirrored for Stored {
-    fn keys(&self) -> Vec<String> {
-        let followed = (self.status.open_moves())
-            .map(|it| Self::volume_index(&self.cluster(), &it.persistent_volume));
-        followed.chain([self.machine().to_string()]).collect()
-    }
-}
 
 /// After this long a write that keeps failing no longer holds the deletion up.
 const MAX_UNSAVED: Duration = Duration::from_secs(30);
@@ -161,6 +40,10 @@ pub struct Store {
 
 fn id(machine: &Key, uid: &str) -> (Key, String) {
     (machine.clone(), uid.to_owned())
+}
+
+fn is_stale(result: &Result<(), k8s::Error>) -> bool {
+    result.as_ref().is_err_and(k8s::Error::is_stale)
 }
 
 impl Store {
@@ -200,6 +83,10 @@ impl Store {
         };
         let found = self.api.get(&Stored::kind(), &record.key).await?;
         Ok(found.as_ref().map(Stored::from_object))
+    }
+
+    pub fn has_working_copy(&self, machine: &Machine) -> bool {
+        (self.working.locked()).contains_key(&id(&machine.key, &machine.uid))
     }
 
     /// Whether the working copy says that the hook holds this Machine at the hook stage.
@@ -289,15 +176,19 @@ impl Store {
         let due = (unsaved_since.is_some() || record.annotated || record.status != status)
             && !record.foreign;
         record.status = status;
-        let result = if due {
+        let mut result = if due {
             self.write(record).await
         } else {
             Ok(())
         };
+        // Only whoever removed the hook knows that it was a release, whatever was stored meanwhile.
+        let is_released = record.status.is_over()
+            && (record.status.outcome).is_some_and(|it| it.kind == Ending::Released);
+        if is_released && is_stale(&result) && self.rebase(record).await {
+            result = self.write(record).await;
+        }
         // A conflict drops the working copy, unless that has evidence from passes that were never stored.
-        if result.as_ref().is_err_and(k8s::Error::is_stale)
-            && !(unsaved_since.is_some() && self.rebase(record).await)
-        {
+        if is_stale(&result) && !(unsaved_since.is_some() && self.rebase(record).await) {
             self.working.locked().remove(&id);
             return result;
         }

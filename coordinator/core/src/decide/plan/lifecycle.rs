@@ -1,5 +1,7 @@
 //! The decisions before and after a deletion is judged.
 
+use std::time::Duration;
+
 use crate::{
     decide::{
         departure::{DepartureStatus, Ending, HOOK_EXPIRED, OPTED_OUT, RecordedPhase},
@@ -7,6 +9,9 @@ use crate::{
     },
     model::{Cluster, DrainPacing, Event, Machine, Mode, Settings, Time, names::MANAGER},
 };
+
+/// Enough for the two writes that follow a release's Departure.
+const RELEASE_TIME: Duration = Duration::from_secs(3);
 
 /// The Cluster's mode, unless the Machine has opted out.
 pub fn mode(machine: &Machine, cluster: &Cluster) -> Mode {
@@ -56,6 +61,14 @@ pub fn route(machine: &Machine, cluster: &Cluster) -> Route {
         (_, false) if machine.is_paced() => Route::RemovePacingHook,
         _ => Route::Judge,
     }
+}
+
+/// How much longer another leader, which has just stored a release, gets to remove the hook. A hold
+/// that was stored in between would make that release look like an override.
+pub fn wait_for_release(status: &DepartureStatus, now: Time) -> Option<Duration> {
+    let left = (status.outcome?.at + RELEASE_TIME).since(now);
+    // More is left only if the clock has stepped back.
+    Some(left).filter(|left| !left.is_zero() && *left <= RELEASE_TIME * 2)
 }
 
 /// How to close a Departure. The Events come before the status that says they were posted.
