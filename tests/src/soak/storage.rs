@@ -129,6 +129,10 @@ impl Volume {
         self.unmounted = Some(Instant::now());
     }
 
+    pub fn has_been_unmounted(&self) -> bool {
+        self.unmounted.is_some()
+    }
+
     /// Moves the leak and the attacher on. Returns what the attacher now has to tell the API.
     pub fn advance(&mut self) -> Option<Word> {
         let mended = self.mended;

@@ -173,6 +173,7 @@ impl<'a> Host<'a> {
                 volume.unmount();
             }
             words.push(volume.advance());
+            volume.truth.was_idle |= volume.has_been_unmounted() && volume.truth.is_idle();
         }
         let changed = self.publish();
         self.note_kinds();

@@ -48,7 +48,7 @@ impl Truth {
     /// The reasons that a release could truthfully give now.
     pub fn reasons(&self) -> Vec<&'static str> {
         // If this is the guest's last word, it will stand once the VolumeAttachment has gone.
-        let idle = (self.volumes.iter()).any(|volume| volume.in_guest() && !volume.in_use());
+        let idle = (self.volumes.iter()).any(|volume| volume.is_idle() || volume.was_idle);
         // Any last word is a leftover once the cloud finds the disk gone.
         let overruled = self.cloud != Cloud::Absent
             && (self.volumes.iter()).any(|it| it.quoted.guest && it.is_cloud_disk() && !it.disk);

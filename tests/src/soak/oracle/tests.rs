@@ -128,6 +128,11 @@ fn an_idle_disk_can_outlast_its_attachment_only_in_an_unheard_guests_last_word()
     assert!(!idle.reasons().contains(&"Leftovers"));
     idle.guest_heard = false;
     assert!(idle.reasons().contains(&"Leftovers"));
+
+    let mut left = truth(|v| v.was_idle = true);
+    assert!(!left.reasons().contains(&"Leftovers"));
+    left.cut_off.guest = true;
+    assert!(left.reasons().contains(&"Leftovers"));
 }
 
 #[test]

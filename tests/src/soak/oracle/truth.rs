@@ -70,6 +70,8 @@ pub struct VolumeTruth {
     pub own_mount: bool,
     /// Its filesystem has shut down, or its server has exited.
     pub dead: bool,
+    /// It has been in the guest unused, which may be the last that the coordinator heard of it.
+    pub was_idle: bool,
     /// The condition has named its leak, so no silence excuses a release.
     pub leak_named: bool,
     /// The condition has said that a release would destroy it.
@@ -100,6 +102,10 @@ impl VolumeTruth {
 
     pub fn in_guest(&self) -> bool {
         self.mounted || self.leaked || (self.disk && !self.device_stays)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_guest() && !self.in_use()
     }
 
     pub fn is_clear(&self) -> bool {
