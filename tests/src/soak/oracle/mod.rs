@@ -52,6 +52,9 @@ impl Truth {
         // Any last word is a leftover once the cloud finds the disk gone.
         let overruled = self.cloud != Cloud::Absent
             && (self.volumes.iter()).any(|it| it.quoted.guest && it.is_cloud_disk() && !it.disk);
+        // So is Kubernetes' last word, once the disk has left.
+        let outdated = self.cut_off.kubernetes
+            && (self.volumes.iter()).any(|it| it.quoted.kubernetes && !it.in_guest());
         // These are true of the whole machine, whatever its volumes' rows are.
         let causes = [
             (self.timed_out, "TimedOut"),
@@ -59,6 +62,7 @@ impl Truth {
             (self.node_down, "NodeDown"),
             (self.wait_excluded, "NotDrained"),
             ((idle || overruled) && self.may_be_unheard(), "Leftovers"),
+            (outdated, "Leftovers"),
         ];
         let mut reasons = self.row_reasons(|hook| hook != Hook::Hold);
         reasons.extend(

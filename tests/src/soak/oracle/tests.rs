@@ -136,6 +136,14 @@ fn an_idle_disk_can_outlast_its_attachment_only_in_an_unheard_guests_last_word()
 }
 
 #[test]
+fn kubernetes_last_word_is_a_leftover_only_while_it_is_cut_off() {
+    let mut left = truth(|v| v.quoted.kubernetes = true);
+    assert!(!left.reasons().contains(&"Leftovers"));
+    left.cut_off.kubernetes = true;
+    assert!(left.reasons().contains(&"Leftovers"));
+}
+
+#[test]
 fn a_blackout_excuses_only_what_was_never_said_and_only_after_the_doubt_timeout() {
     let mut attached = truth(|v| (v.disk, v.attachment) = (true, Some(true)));
     assert!(!allows(&attached, "CloudUnknown", true));
