@@ -107,7 +107,7 @@ fn a_standby_sheds_a_crowd_of_callers_and_the_leader_does_not() -> Result<()> {
         }
         Ok(shed(&standby)? > Some(100))
     })?;
-    assert_eq!(shed(&leader)?, None);
+    assert_eq!(shed(&leader)?, Some(0));
     Ok(())
 }
 
