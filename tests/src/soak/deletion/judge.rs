@@ -70,7 +70,7 @@ impl Judge {
         has_passed(DOUBT_TIMEOUT, since(doubted))
             || has_passed(
                 DOUBT_TIMEOUT,
-                since(self.down_at.filter(|_| !truth.guest_heard)),
+                since(self.down_at.filter(|_| truth.may_be_unheard())),
             )
     }
 }
@@ -168,6 +168,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_nodes_downtime_counts_unless_its_agent_can_be_heard() {
+        let judge = Judge::new(0, Some(Timestamp::now() - DOUBT_TIMEOUT));
+        let mut truth = Truth {
+            guest_heard: true,
+            ..Truth::default()
+        };
+        assert!(!judge.has_doubt_passed(&truth));
+        truth.cut_off.guest = true;
+        assert!(judge.has_doubt_passed(&truth));
+    }
 
     #[test]
     fn a_wait_began_when_cluster_api_first_said_so() {

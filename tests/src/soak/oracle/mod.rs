@@ -33,7 +33,7 @@ impl Truth {
         self.volumes.iter().all(VolumeTruth::is_clear)
     }
 
-    fn may_be_unheard(&self) -> bool {
+    pub fn may_be_unheard(&self) -> bool {
         self.hearings().iter().any(|heard| !heard.guest)
     }
 
