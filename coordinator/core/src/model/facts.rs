@@ -206,6 +206,13 @@ pub struct Volume {
     pub assumed: bool,
 }
 
+impl Volume {
+    /// Deleting the VM would destroy it, for all that is known.
+    pub(crate) fn is_at_risk(&self) -> bool {
+        self.dies_with_vm && self.last_seen_attached
+    }
+}
+
 /// What the agent listed a volume as. It is judged by this if the agent forgets it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]

@@ -77,8 +77,7 @@ impl DepartureStatus {
         if self.is_over() {
             return;
         }
-        let at_risk = |it: &Volume| it.dies_with_vm && it.last_seen_attached;
-        let gravity = |it: &Volume| (at_risk(it), it.leaked, it.last_seen_attached);
+        let gravity = |it: &Volume| (it.is_at_risk(), it.leaked, it.last_seen_attached);
         for theirs in stored.volumes {
             match (self.volumes.iter_mut()).find(|it| it.volume.id == theirs.volume.id) {
                 Some(own) if gravity(&own.volume) >= gravity(&theirs.volume) => {}
@@ -86,7 +85,9 @@ impl DepartureStatus {
                 None => self.volumes.push(theirs),
             }
         }
-        self.would_hold = self.would_hold.into_iter().chain(stored.would_hold).min();
+        if let Some(reason) = stored.would_hold {
+            self.note_would_hold(reason);
+        }
         self.clocks.held_since = self.clocks.held_since.or(stored.clocks.held_since);
         let doubts = self.clocks.doubt_since.zip(stored.clocks.doubt_since);
         self.clocks.doubt_since = doubts.map(|(own, theirs)| own.max(theirs));

@@ -73,8 +73,8 @@ fn note_lingering(input: &Input<'_>, volume: &mut Volume, guest_is_current: bool
     };
     let is_overdue = said.kubernetes.finding == Finding::Clear
         && detached_at.is_some_and(|at| input.times.now >= at + PASSING);
-    let is_at_risk = volume.dies_with_vm && volume.last_seen_attached;
-    let is_there = sees(&said.cloud) || (is_at_risk && guest_is_current && sees(&said.guest));
+    let is_there =
+        sees(&said.cloud) || (volume.is_at_risk() && guest_is_current && sees(&said.guest));
     let may_be_there = volume.last_seen_attached || said.cloud.standing;
     volume.lingers = (is_overdue && is_there) || (volume.lingers && may_be_there);
 }
@@ -104,9 +104,9 @@ fn revive_vm(input: &Input<'_>, clocks: &Clocks, evidence: &mut Evidence) {
     let observed = input.observed;
     evidence.fresh |= observed.last_snapshot;
     let was_down = clocks.down_since.is_some();
-    let at_risk = |it: &Volume| it.dies_with_vm && it.last_seen_attached;
+    let has_risk = evidence.volumes.iter().any(Volume::is_at_risk);
     // A dead node's VM may well have stopped before the deletion.
-    if was_down && observed.cloud.power() != Power::On && !evidence.volumes.iter().any(at_risk) {
+    if was_down && observed.cloud.power() != Power::On && !has_risk {
         return;
     }
     evidence.vm = Vm::MayBeRunning;
