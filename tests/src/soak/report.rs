@@ -17,6 +17,8 @@ use crate::{faults::Fault, world::Verdict};
 
 /// From this many deletions on, every outcome and every kind must occur.
 const LONG_RUN: usize = 500;
+/// Short faults in a row can pass for an outage, but in no more than one of this many deletions.
+const RARE: usize = 100;
 pub const HOLDS: [&str; 3] = ["DataAtRisk", "InUseInGuest", "StillAttached"];
 const RELEASES: [&str; 6] = [
     "Detached",
@@ -134,6 +136,11 @@ pub struct Finding {
     pub stuck: stuck::Record,
     /// The reasons of the Events that the watch for stuck volumes posted on its claims.
     pub reported_as: BTreeSet<String>,
+    /// Whether the oracle found these witnesses' words in its condition.
+    pub quoted_guest: bool,
+    pub quoted_kubernetes: bool,
+    /// It ended on a witness's silence that only a run of short faults could explain.
+    pub unexplained: Option<String>,
     pub wrong: Option<String>,
     pub wedged: Option<String>,
     /// Its Departure or an Event is missing, or says what was not so.
@@ -206,6 +213,14 @@ impl Report {
         .count()
     }
 
+    fn unexplained(&self) -> Vec<String> {
+        let describe = |case: &DeletionResult| {
+            let how = case.finding.unexplained.as_ref()?;
+            Some(format!("{} was {how}\n  {:?}", case.name, case.plan))
+        };
+        self.cases.iter().filter_map(describe).collect()
+    }
+
     /// Fails if anything went wrong.
     pub fn check_findings(&self) -> Result<()> {
         let complaints: Vec<_> = self
@@ -214,6 +229,12 @@ impl Report {
             .flat_map(DeletionResult::complaints)
             .collect();
         ensure!(complaints.is_empty(), "{}", complaints.join("\n"));
+        let unexplained = self.unexplained();
+        ensure!(
+            unexplained.len() <= 1 + self.cases.len() / RARE,
+            "too many silences have no cause:\n{}",
+            unexplained.join("\n")
+        );
         Ok(())
     }
 
@@ -242,6 +263,10 @@ impl Report {
             for kind in Kind::of(self.setup) {
                 expect(self.played(kind) > 0, format!("{kind:?}"));
             }
+            // The oracle knows these by their wording, and would be lenient if that changed.
+            let any = |test: fn(&Finding) -> bool| self.cases.iter().any(|it| test(&it.finding));
+            expect(any(|it| it.quoted_guest), "word of the guest".into());
+            expect(any(|it| it.quoted_kubernetes), "word of Kubernetes".into());
         }
         ensure!(
             missing.is_empty(),
@@ -289,6 +314,10 @@ impl fmt::Display for Report {
         for (fault, count) in &self.faults {
             writeln!(f, "{count:>7}  {fault:?}")?;
         }
+        let unexplained = self.unexplained();
+        writeln!(f, "\nSilences that only short faults explain")?;
+        writeln!(f, "{:>7}  deletions", unexplained.len())?;
+        unexplained.iter().try_for_each(|it| writeln!(f, "{it}"))?;
         writeln!(f, "\nFindings")?;
         for (kind, complaint) in COMPLAINTS {
             let count: usize = self.tally(complaint).values().sum();
@@ -333,9 +362,20 @@ mod tests {
             (report(&mixed[1..], 1), "no hold, no True release"),
             (report(&mixed.repeat(LONG_RUN), 1), "no DataAtRisk hold"),
             (report(&mixed.repeat(LONG_RUN), 1), "no LostJournal"),
+            (report(&mixed.repeat(LONG_RUN), 1), "no word of the guest"),
         ] {
             let error = tame.check().unwrap_err().to_string();
             assert!(error.contains(lack), "{error}");
         }
+    }
+
+    #[test]
+    fn silences_with_no_cause_must_be_rare() {
+        let mut run = report(&[(None, "GuestUnknown"); RARE], 1);
+        let passes = [0, 1, 2].map(|index| {
+            run.cases[index].finding.unexplained = Some("released".into());
+            run.check_findings().is_ok()
+        });
+        assert_eq!(passes, [true, true, false]);
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     soak::{
         DOUBT_TIMEOUT,
         machine::{is_hooked, is_paused},
-        oracle::{Release, Truth},
+        oracle::{Release, Truth, is_unexplained},
         plan::DETACH_TIMEOUT,
         report::Kind,
     },
@@ -27,7 +27,7 @@ pub struct Judge {
     /// How many versions of the Machine have been judged.
     judged: usize,
     reasons_so_far: Vec<&'static str>,
-    /// When the Node went down, if that was before the deletion.
+    /// When the Node went down, if that was before the deletion and its agent has not answered since.
     down_at: Option<Timestamp>,
     volume_wait_at: Option<Timestamp>,
     hook_stage_at: Option<Timestamp>,
@@ -70,7 +70,7 @@ impl Judge {
         has_passed(DOUBT_TIMEOUT, since(doubted))
             || has_passed(
                 DOUBT_TIMEOUT,
-                since(self.down_at.filter(|_| truth.may_be_unheard())),
+                since(self.down_at.filter(|_| truth.downtime_may_count())),
             )
     }
 }
@@ -121,6 +121,9 @@ impl Deletion<'_> {
         reasons.extend(truth.reasons());
         reasons.sort_unstable();
         reasons.dedup();
+        if self.departure.seen()["status"]["answeredWhileDown"] == true {
+            self.judge.down_at = None;
+        }
         if truth.stops_the_doubt_clock() {
             self.judge.held_at = Some(Timestamp::now());
         }
@@ -155,6 +158,9 @@ impl Deletion<'_> {
                 self.finding.wrong.get_or_insert(complaint);
             }
             if !is_hooked(version) {
+                self.finding.unexplained =
+                    is_unexplained(&verdict.reason, &self.judge.reasons_so_far)
+                        .then(|| format!("released with {:?}", verdict.message));
                 self.finding.released_as = Some(verdict);
                 return Ok(true);
             }
@@ -168,9 +174,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::soak::oracle::{Cloud, VolumeTruth};
 
     #[test]
-    fn a_nodes_downtime_counts_unless_its_agent_can_be_heard() {
+    fn a_nodes_downtime_counts_unless_its_agent_answered_or_a_risk_is_unknown() {
         let judge = Judge::new(0, Some(Timestamp::now() - DOUBT_TIMEOUT));
         let mut truth = Truth {
             guest_heard: true,
@@ -179,6 +186,17 @@ mod tests {
         assert!(!judge.has_doubt_passed(&truth));
         truth.cut_off.guest = true;
         assert!(judge.has_doubt_passed(&truth));
+
+        truth.volumes.push(VolumeTruth {
+            attachment: Some(true),
+            ..VolumeTruth::default()
+        });
+        truth.cloud = Cloud::Down;
+        assert!(!judge.has_doubt_passed(&truth));
+        truth.cloud = Cloud::Answers;
+        assert!(judge.has_doubt_passed(&truth));
+        truth.volumes[0].quoted_at_hook.guest = true;
+        assert!(!judge.has_doubt_passed(&truth));
     }
 
     #[test]

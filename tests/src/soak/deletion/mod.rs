@@ -280,6 +280,10 @@ impl<'a> Deletion<'a> {
     fn clean_up(mut self) -> Result<Finding> {
         self.finding.played.append(&mut self.host.played);
         self.finding.stuck = std::mem::take(&mut self.host.stuck);
+        for volume in &self.host.truth.borrow().volumes {
+            self.finding.quoted_guest |= volume.quoted_at_hook.guest;
+            self.finding.quoted_kubernetes |= volume.quoted_at_hook.kubernetes;
+        }
         self.finding.uid.clone_from(&self.machine.uid);
         if self.finding.wedged.is_none() {
             if let Some(node) = &self.host.node {

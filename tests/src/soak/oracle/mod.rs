@@ -28,13 +28,33 @@ pub struct Release<'a> {
     pub reasons_so_far: &'a [&'static str],
 }
 
+/// Whether a reason says only that a witness gave no answer.
+pub fn is_silence(reason: &str) -> bool {
+    matches!(reason, "GuestUnknown" | "CloudUnknown")
+}
+
+/// Whether only short faults can explain a silence, since nothing that was so starts the doubt timeout.
+pub fn is_unexplained(reason: &str, true_reasons: &[&str]) -> bool {
+    is_silence(reason) && true_reasons.iter().all(|it| *it == "Detached")
+}
+
 impl Truth {
     pub fn is_clear(&self) -> bool {
         self.volumes.iter().all(VolumeTruth::is_clear)
     }
 
-    pub fn may_be_unheard(&self) -> bool {
+    fn may_be_unheard(&self) -> bool {
         self.hearings().iter().any(|heard| !heard.guest)
+    }
+
+    /// Whether the time that the Node has been down may count towards the doubt timeout. It does not
+    /// once its agent has answered, or while a disk's risk is unknown.
+    pub fn downtime_may_count(&self) -> bool {
+        let has_answered = self.volumes.iter().any(|it| it.quoted_at_hook.guest);
+        let counts = |heard: &Witnesses| {
+            !heard.guest && !(self.volumes.iter()).any(|it| self.risk_is_unknown(it, *heard))
+        };
+        !has_answered && self.hearings().iter().any(counts)
     }
 
     /// The reason of each row that the coordinator could be in, if it does this to the hook.
@@ -52,9 +72,9 @@ impl Truth {
         // Any last word is a leftover once the cloud finds the disk gone.
         let overruled = self.cloud != Cloud::Absent
             && (self.volumes.iter()).any(|it| it.quoted.guest && it.is_cloud_disk() && !it.disk);
-        // So is Kubernetes' last word, once the disk has left.
-        let outdated = self.cut_off.kubernetes
-            && (self.volumes.iter()).any(|it| it.quoted.kubernetes && !it.in_guest());
+        // So is Kubernetes' last word, once the disk has left. A hold for a leak does not quote that word.
+        let outdated =
+            self.cut_off.kubernetes && (self.volumes.iter()).any(|it| !it.share && !it.in_guest());
         // These are true of the whole machine, whatever its volumes' rows are.
         let causes = [
             (self.timed_out, "TimedOut"),
@@ -110,9 +130,10 @@ impl Truth {
         let Release { status, reason, .. } = *release;
         let rows = self.rows(heard);
         // A short fault can silence any witness, but never for as long as the doubt timeout.
-        let unknown = matches!(reason, "GuestUnknown" | "CloudUnknown");
-        let must_wait =
-            rows.iter().any(|(hook, _)| *hook == Hook::AfterDoubt) || (unknown && !self.windows);
+        let unknown = is_silence(reason);
+        let must_wait = rows.iter().any(|(hook, _)| *hook == Hook::AfterDoubt)
+            || (unknown && !self.windows)
+            || reason == "Leftovers";
         let held = (self.volumes.iter().zip(&rows)).find(|(_, (hook, _))| *hook == Hook::Hold);
         let objection = if let Some((volume, (_, row))) = held {
             format!("{} is {row}", volume.claim)

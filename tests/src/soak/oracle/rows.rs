@@ -94,11 +94,15 @@ impl Truth {
         !(self.cluster_deleting && volume.disposable)
     }
 
+    /// A silent cloud may be the only witness to know that an attached disk is at risk.
+    pub(super) fn risk_is_unknown(&self, volume: &VolumeTruth, heard: Witnesses) -> bool {
+        let unasked = self.cloud != Cloud::Absent && !heard.cloud && volume.is_cloud_disk();
+        unasked && volume.attachment.is_some() && self.is_protected(volume)
+    }
+
     /// Rows 3 and 4.
     fn cause(&self, volume: &VolumeTruth, heard: Witnesses) -> Option<Row> {
-        // A silent cloud may be the only witness to know that an attached disk is at risk.
-        let unasked = self.cloud != Cloud::Absent && !heard.cloud && volume.is_cloud_disk();
-        let at_once = if unasked && volume.attachment.is_some() && self.is_protected(volume) {
+        let at_once = if self.risk_is_unknown(volume, heard) {
             Hook::AfterDoubt
         } else {
             Hook::Release

@@ -137,10 +137,13 @@ fn an_idle_disk_can_outlast_its_attachment_only_in_an_unheard_guests_last_word()
 
 #[test]
 fn kubernetes_last_word_is_a_leftover_only_while_it_is_cut_off() {
-    let mut left = truth(|v| v.quoted.kubernetes = true);
-    assert!(!left.reasons().contains(&"Leftovers"));
+    let mut left = truth(|_| {});
+    assert!(!allows(&left, "Leftovers", true));
     left.cut_off.kubernetes = true;
-    assert!(left.reasons().contains(&"Leftovers"));
+    assert!(allows(&left, "Leftovers", true));
+    assert!(!allows(&left, "Leftovers", false));
+    left.volumes[0].share = true;
+    assert!(!allows(&left, "Leftovers", true));
 }
 
 #[test]
