@@ -4,11 +4,13 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{BufRead, BufReader, Seek},
+    ops::Range,
     path::{Path, PathBuf},
     sync::Mutex,
 };
 
 use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{gauge::real, report::Figures};
@@ -29,6 +31,8 @@ pub struct Request {
     verb: String,
     resource: String,
     has_selector: bool,
+    /// From its arrival until its answer, or the start of that for a watch.
+    pub time: Range<Timestamp>,
 }
 
 impl Audit {
@@ -63,7 +67,7 @@ impl Audit {
             *offset += line.len() as u64;
             // `skip` may have stopped within a line.
             if line.starts_with(r#"{"kind":"Event""#) {
-                requests.extend(Request::parse(&serde_json::from_str(&line)?));
+                requests.extend(Request::parse(&serde_json::from_str(&line)?)?);
             }
             line.clear();
         }
@@ -72,25 +76,27 @@ impl Audit {
 }
 
 impl Request {
-    fn parse(event: &Value) -> Option<Self> {
+    fn parse(event: &Value) -> Result<Option<Self>> {
         let (uri, object) = (text(&event["requestURI"]), &event["objectRef"]);
         // Cluster API reads the same kubeconfig Secret. Go clients name their platform.
         let is_cluster_api = text(&event["userAgent"]).contains("(linux/");
         // These are logged when they start, and again when they end.
         let is_long = event["verb"] == "watch" || object["subresource"] == "portforward";
         if is_cluster_api || (is_long && event["stage"] == "ResponseComplete") {
-            return None;
+            return Ok(None);
         }
         let resource = match (text(&object["resource"]), text(&object["subresource"])) {
             ("", _) => "discovery".into(),
             (resource, "") => resource.into(),
             (resource, part) => format!("{resource}/{part}"),
         };
-        Some(Self {
+        let time = |field: &str| text(&event[field]).parse::<Timestamp>();
+        Ok(Some(Self {
             verb: text(&event["verb"]).into(),
             resource,
             has_selector: uri.contains("Selector="),
-        })
+            time: time("requestReceivedTimestamp")?..time("stageTimestamp")?,
+        }))
     }
 
     pub fn is_write(&self) -> bool {

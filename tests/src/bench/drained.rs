@@ -10,6 +10,7 @@ use super::{
     port_forward::PortForward,
     site::{Cluster, Site, has_hook},
     storage::Mounted,
+    timeline::traced,
 };
 use crate::{
     host::uuid,
@@ -87,9 +88,10 @@ impl<'a> Run<'a> {
         }
         node.wait_journalled(&[&volume.name])?;
         volume.unmount(&guest)?;
-        moment("the Machine to run", COARSE, || {
+        let is_ready = || {
             machine.seen()["status"]["phase"] == "Running" && has_hook(&machine) == link.is_some()
-        })?;
+        };
+        traced(&machine, || moment("the Machine to run", COARSE, is_ready))?;
         Ok(Drained {
             node,
             volume,

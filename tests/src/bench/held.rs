@@ -2,7 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{
     Scale,
@@ -11,7 +11,7 @@ use super::{
     fleet::Member,
     gauge::real,
     report::Report,
-    site::{Site, at_once, has_hook},
+    site::{Site, at_once},
     wave,
 };
 
@@ -44,6 +44,5 @@ pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
             .full
             .put(key.replace("requests_per_minute", "writes"), writes);
     }
-    ensure!(machines.iter().all(has_hook), "one was released too early");
-    Ok(())
+    machines.iter().try_for_each(wave::check_held)
 }

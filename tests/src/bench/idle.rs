@@ -1,13 +1,14 @@
-//! A connected agent on a quiet node, beside the node exporter on the same node.
+//! Agents on quiet nodes: one that is connected, beside the node exporter, and those that are swept.
 
-use std::{net::SocketAddr, thread};
+use std::{net::SocketAddr, thread, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 
 use super::{
     Scale,
-    gauge::{QUIET, cpu, millicores, peak_kib, resident_kib},
-    report::Report,
+    audit::{Request, count},
+    gauge::{QUIET, cpu, millicores, peak_kib, real, resident_kib},
+    report::{Figures, Report},
     site::Site,
     storage::{Load, Loaded},
 };
@@ -17,6 +18,7 @@ use crate::{
         free_address, http_get,
         process::{Process, command},
     },
+    node::Node,
 };
 
 const LOAD: Load = Load {
@@ -62,6 +64,23 @@ pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
         figures.put("agent_peak_mib", peak_kib(agent)? / 1024.0);
         figures.put("node_exporter_rss_mib", theirs / 1024.0);
     }
+    Ok(())
+}
+
+/// A quiet minute by tunnel, in which the sweep visits its share of the nodes.
+pub fn swept(site: &Site, nodes: &[&Node], figures: &mut Figures) -> Result<()> {
+    let used = || -> Result<Duration> {
+        let agents = nodes.iter().map(|it| it.agent_pid().context("no agent"));
+        agents.map(|agent| cpu(agent?)).sum()
+    };
+    site.audit.skip()?;
+    let before = used()?;
+    thread::sleep(QUIET);
+    let (used, requests) = (used()?.saturating_sub(before), site.audit.take()?);
+    let each = millicores(used, QUIET) / real(nodes.len());
+    figures.put("tunnel_agent_idle_millicores", each);
+    figures.put("tunnel_idle_writes", count(&requests, Request::is_write));
+    figures.put("tunnel_idle_reads", count(&requests, |it| !it.is_write()));
     Ok(())
 }
 

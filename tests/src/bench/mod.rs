@@ -20,6 +20,7 @@ mod scan;
 mod shards;
 mod site;
 mod storage;
+mod tail;
 mod timeline;
 mod wave;
 mod why;

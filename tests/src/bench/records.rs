@@ -13,6 +13,7 @@ use super::{
     gauge::{peak_kib, real, resident_kib},
     report::Report,
     site::{Cluster, Site, at_once},
+    timeline::traced,
     wave,
 };
 use crate::{
@@ -67,15 +68,16 @@ fn sample(site: &Site, cluster: &Cluster) -> Result<Value> {
     let _crowd = Crowd::start(&coordinator, &cluster.id(), &members)?;
     leader.wait_for("unmoor_machines_hooked", 1)?;
     leader.wait_for("unmoor_machines_with_agent", 1)?;
-    let machine = wave::hold(cluster, &leader, &members)?.remove(0);
+    let machines = wave::hold(cluster, &leader, &members)?;
     members[0].clear_guest();
-    leader.wait_for("unmoor_releases_total", 1)?;
-    machine.clear_finalizers()?;
-    let mut record = wait_for("the record to be closed", || {
-        let records = site.api.list(DEPARTURE, &cluster.namespace)?;
-        Ok(records
-            .into_iter()
-            .find(|it| it["status"]["phase"] == "Gone"))
+    wave::released(&machines)?;
+    let mut record = traced(&machines[0], || {
+        leader.wait_for("unmoor_releases_total", 1)?;
+        machines[0].clear_finalizers()?;
+        wait_for("the record to be closed", || {
+            let mut records = site.api.list(DEPARTURE, &cluster.namespace)?.into_iter();
+            Ok(records.find(|it| it["status"]["phase"] == "Gone"))
+        })
     })?;
     let then = format!("{:.0}", Timestamp::now().checked_sub(AGE)?);
     for pointer in ["/status/machineGoneAt", "/status/outcome/at"] {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
+use k8s_openapi::jiff::Timestamp;
 
 use super::{
     Scale,
@@ -14,6 +15,7 @@ use super::{
     healthy,
     report::{Figures, Report},
     site::{HOOK_STAGE, Site, at_once, has_hook, step},
+    tail::{self, Trace},
     timeline::traced,
     wave::{is_patched, patch_twice},
 };
@@ -63,12 +65,15 @@ impl Run<'_> {
     fn releases(&self, link: Link, key: &str, count: usize, figures: &mut Figures) -> Result<f64> {
         let bare = Api::connect(&self.site.kubeconfig)?;
         let (mut guest, mut kubernetes, mut floors) = (Vec::new(), Vec::new(), Vec::new());
+        let mut traces = Vec::new();
         for _ in 0..count.div_ceil(2) {
             for (times, is_guest_last) in [(&mut guest, true), (&mut kubernetes, false)] {
                 let mut drained = self.drained(Some(link))?;
                 traced(&drained.machine.clone(), || {
                     floors.push(floor(&bare, &drained)?);
-                    times.push(self.release(&mut drained, is_guest_last)?);
+                    let trace = self.release(&mut drained, is_guest_last)?;
+                    times.push(trace.took);
+                    traces.push(trace);
                     Ok(())
                 })?;
             }
@@ -83,11 +88,12 @@ impl Run<'_> {
         figures.put(format!("{key}_vs_api_floor"), p50 / floor);
         figures.put(format!("{key}_api_floor_p50_ms"), floor);
         figures.put(format!("{key}_api_floor_p99_ms"), percentile(&floors, 99));
+        tail::compare(figures, key, traces);
         Ok(p50)
     }
 
     /// From just before the last witness clears until a watch shows the Machine with no hook.
-    fn release(&self, drained: &mut Drained, is_guest_last: bool) -> Result<Duration> {
+    fn release(&self, drained: &mut Drained, is_guest_last: bool) -> Result<Trace> {
         let (machine, disk) = (&drained.machine, &mut drained.volume.disk);
         let still_held = || {
             ensure!(has_hook(machine), "it was released too early");
@@ -112,15 +118,16 @@ impl Run<'_> {
         thread::sleep(LULL);
         still_held()?;
 
-        let took = thread::scope(|scope| {
+        self.site.audit.skip()?;
+        let (clock, took) = thread::scope(|scope| {
             let watcher = scope.spawn(|| moment("the hook to go", FINE, || !has_hook(machine)));
-            let began = Instant::now();
+            let (clock, began) = (Timestamp::now(), Instant::now());
             attachment.map_or_else(|| disk.remove(), |attachment| attachment.delete())?;
             let seen = watcher.join().map_err(|_| anyhow!("a thread panicked"))?;
-            anyhow::Ok(seen? - began)
+            anyhow::Ok((clock, seen? - began))
         })?;
         drained.finish(true)?;
-        Ok(took)
+        Ok(Trace::new(clock, took, &self.site.audit.take()?))
     }
 
     /// From just before a VolumeAttachment goes until Cluster API's wait for it ends. The events

@@ -106,11 +106,31 @@ pub fn hold(cluster: &Cluster, leader: &Leader, members: &[Member]) -> Result<Ve
         machines[index].apply_status("capi", &condition("Deleting", HOOK_STAGE))?;
         machines[index].delete()
     })?;
-    leader.wait_for("unmoor_holds", members.len())?;
     all("the holds", &machines, |machine| {
         Verdict::of(&machine.seen()).message.starts_with("Held")
     })?;
+    leader.wait_for("unmoor_holds", members.len())?;
     Ok(machines)
+}
+
+pub fn check_held(machine: &Object) -> Result<()> {
+    traced(machine, || {
+        ensure!(has_hook(machine), "it was released too early");
+        Ok(())
+    })
+}
+
+/// When the last of them lost its hook. All witnesses must have been heard.
+pub fn released(machines: &[Object]) -> Result<Instant> {
+    let at = all("the hooks to go", machines, |machine| !has_hook(machine))?;
+    for machine in machines {
+        traced(machine, || {
+            let verdict = Verdict::of(&machine.seen()).summary();
+            ensure!(verdict == "True/Detached", "it was released as {verdict}");
+            Ok(())
+        })?;
+    }
+    Ok(at)
 }
 
 /// Holds the Machines, then clears every guest.
@@ -127,19 +147,12 @@ pub fn measure(
     thread::sleep(HOLD);
     let rate = count(&site.audit.take()?, |_| true) / HOLD.as_secs_f64() / real(members.len());
     figures.put("held_machine_requests_per_minute", rate * 60.0);
-    ensure!(machines.iter().all(has_hook), "one was released too early");
+    machines.iter().try_for_each(check_held)?;
 
     site.audit.skip()?;
     let (before, began) = (cpu(leader.pid())?, Instant::now());
     members.iter().for_each(Member::clear_guest);
-    let took = all("the hooks to go", &machines, |machine| !has_hook(machine))? - began;
-    for machine in &machines {
-        let verdict = Verdict::of(&machine.seen());
-        ensure!(
-            verdict.summary() == "True/Detached",
-            "released as {verdict:?}"
-        );
-    }
+    let took = released(&machines)? - began;
     leader.wait_for("unmoor_releases_total", members.len())?;
     let used = cpu(leader.pid())?.saturating_sub(before);
     figures.put("wave_vs_api_floor", took.div_duration_f64(floor));

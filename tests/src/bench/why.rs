@@ -12,6 +12,7 @@ use super::{
     Scale,
     audit::count,
     gauge::{median, real},
+    idle,
     port_forward::PortForward,
     report::Report,
     site::Site,
@@ -40,6 +41,13 @@ pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
         nodes.push((node, kubelet));
     }
 
+    // A cluster with no PersistentVolume is not swept.
+    cluster.provision("unused")?;
+    let leader = site.lead(&coordinator, "why", &[("--tunnel", "true")])?;
+    leader.wait_for("unmoor_cluster_up", 1)?;
+    let swept: Vec<_> = nodes.iter().map(|(node, _)| node).collect();
+    idle::swept(&site, &swept, &mut report.full)?;
+
     // The pod waits on the second node for a volume that the first has mounted.
     let (old, new) = (&nodes[0].0, &nodes[1].0);
     let guest = old.guest()?;
@@ -57,8 +65,6 @@ pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
         "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": volume.name } }],
     }}))?;
 
-    let leader = site.lead(&coordinator, "why", &[("--tunnel", "true")])?;
-    leader.wait_for("unmoor_cluster_up", 1)?;
     let (kubectl, plugin) = (tool("kubectl")?, built("kubectl-unmoor")?);
     let mut folders = vec![plugin.parent().context("no folder")?.to_owned()];
     folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
