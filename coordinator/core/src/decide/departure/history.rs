@@ -248,3 +248,31 @@ impl DepartureStatus {
         matches!(self.phase, RecordedPhase::Released | RecordedPhase::Gone)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each volume by its handle, and whether it has leaked.
+    fn record(volumes: &[(&str, bool)], doubt_since: Option<i64>) -> DepartureStatus {
+        let mut status = DepartureStatus::default();
+        for (handle, leaked) in volumes {
+            let mut volume = Volume::default();
+            (volume.id.handle, volume.leaked) = ((*handle).into(), *leaked);
+            let reason = Reason::GuestUnknown;
+            status.volumes.push(JudgedVolume { volume, reason });
+        }
+        status.clocks.doubt_since = doubt_since.map(Time::from_millis);
+        status
+    }
+
+    #[test]
+    fn merging_two_versions_clears_no_volume_and_shortens_no_wait() {
+        for (stored, merged) in [(Some(2), Some(2)), (Some(0), Some(1)), (None, None)] {
+            let mut own = record(&[("a", true), ("b", false)], Some(1));
+            own.merge(record(&[("a", false), ("b", true), ("c", false)], stored));
+            let all = [("a", true), ("b", true), ("c", false)];
+            assert_eq!(own, record(&all, merged));
+        }
+    }
+}

@@ -183,3 +183,23 @@ fn absorb(volume: &mut Volume, other: Volume) {
     volume.footprint = volume.footprint.take().or(other.footprint);
     volume.listed_by = volume.listed_by.take().or(other.listed_by);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_either_record_of_a_volume_has_seen_is_kept() {
+        let mut seen = Volume::default();
+        (seen.dies_with_vm, seen.last_seen_attached) = (true, true);
+        (seen.attaches, seen.leaked, seen.cut_off) = (true, true, true);
+        seen.said.guest = Testimony::new(Finding::Idle, "vdb");
+        let mut as_grave = Volume::default();
+        as_grave.said.guest = Testimony::new(Finding::Dead, "vdb");
+        for (first, second) in [(&Volume::default(), &seen), (&seen, &as_grave)] {
+            let mut both = first.clone();
+            absorb(&mut both, second.clone());
+            assert_eq!(both, seen);
+        }
+    }
+}

@@ -129,3 +129,19 @@ pub fn conclude(mut status: DepartureStatus, gone: bool, now: Time) -> Conclusio
         outcome: is_new.then_some(reason),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_leaders_release_is_waited_for_briefly_whatever_the_clock_does() {
+        let (mut status, stored) = (DepartureStatus::default(), Time::from_millis(60_000));
+        assert_eq!(wait_for_release(&status, stored), None);
+        status.end(Ending::Released, stored);
+        for (later, wait) in [(1, Some(2)), (3, None), (-3, Some(6)), (-4, None)] {
+            let left = wait_for_release(&status, stored.moved(later * 1000));
+            assert_eq!(left, wait.map(Duration::from_secs), "{later}");
+        }
+    }
+}

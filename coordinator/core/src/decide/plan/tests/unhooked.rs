@@ -268,3 +268,36 @@ fn a_timeout_that_waits_for_the_cloud_is_blamed_on_the_cloud() {
     assert_eq!(it.departure.reason, Some(Reason::TimedOut));
     assert_eq!(it.departure.would_hold, Some(Reason::CloudUnknown));
 }
+
+#[test]
+fn a_last_word_that_was_only_doubt_at_the_hook_stage_stays_so() {
+    let mut it = last_heard_at_risk(Clear);
+    it.pass();
+    it.pass();
+    assert_eq!(it.departure.reason, Some(Reason::CloudUnknown));
+}
+
+#[test]
+fn a_disk_that_never_had_an_attachment_lingers_from_the_start_of_the_deletion() {
+    for (attachments, lingers) in [(vec![], true), (vec!["csi-1".to_owned()], false)] {
+        let mut it = last_heard_at_risk(Clear);
+        let volume = &mut it.observed.volumes[0];
+        (volume.said.cloud.standing, volume.attachments) = (false, attachments);
+        it.pass();
+        it.now = it.now + Duration::from_secs(5);
+        it.pass();
+        assert_eq!(it.departure.volumes[0].volume.lingers, lingers);
+    }
+}
+
+#[test]
+fn a_disk_lingers_until_it_is_seen_to_leave() {
+    for last_seen_attached in [true, false] {
+        let mut it = last_heard_at_risk(Clear);
+        let volume = &mut it.observed.volumes[0];
+        (volume.lingers, volume.last_seen_attached) = (true, last_seen_attached);
+        volume.said.cloud = Testimony::unknown("throttled");
+        it.pass();
+        assert_eq!(it.departure.volumes[0].volume.lingers, last_seen_attached);
+    }
+}
