@@ -13,7 +13,7 @@ use crate::{
     kubernetes::api::text,
     soak::{
         machine::is_hooked,
-        oracle::is_silence,
+        oracle::{is_silence, is_unexplained},
         plan::{CloudFate, Home},
         platform::LAG_SECONDS,
         report::{HOLDS, Kind},
@@ -64,9 +64,8 @@ impl Deletion<'_> {
         };
         let would_hold = text(&status["wouldHold"]);
         let is_doubt = would_hold.is_empty() || is_silence(would_hold);
-        let is_unexplained =
-            is_silence(would_hold) && !true_reasons.iter().any(|it| is_silence(it));
-        self.finding.unexplained = is_unexplained.then(|| format!("observed as {status}"));
+        self.finding.unexplained =
+            is_unexplained(would_hold, &true_reasons).then(|| format!("observed as {status}"));
         if status["outcome"]["kind"] != "Observed"
             || !(is_doubt || true_reasons.contains(&would_hold))
         {
