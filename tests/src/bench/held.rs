@@ -12,6 +12,7 @@ use super::{
     gauge::real,
     report::Report,
     site::{Site, at_once},
+    timeline::each_traced,
     wave,
 };
 
@@ -44,5 +45,5 @@ pub fn measure(scale: Scale, report: &mut Report) -> Result<()> {
             .full
             .put(key.replace("requests_per_minute", "writes"), writes);
     }
-    machines.iter().try_for_each(wave::check_held)
+    each_traced(&machines, wave::check_held)
 }

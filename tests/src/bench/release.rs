@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
     site::{HOOK_STAGE, Site, at_once, has_hook, step},
     tail::{self, Trace},
     timeline::traced,
-    wave::{is_patched, patch_twice},
+    wave::{check_held, is_patched, patch_twice},
 };
 use crate::{
     host::uuid,
@@ -95,16 +95,12 @@ impl Run<'_> {
     /// From just before the last witness clears until a watch shows the Machine with no hook.
     fn release(&self, drained: &mut Drained, is_guest_last: bool) -> Result<Trace> {
         let (machine, disk) = (&drained.machine, &mut drained.volume.disk);
-        let still_held = || {
-            ensure!(has_hook(machine), "it was released too early");
-            Ok(())
-        };
         let held_as = |reason| {
             moment(reason, COARSE, || {
                 let is_held = Verdict::of(&machine.seen()).reason == reason;
                 !has_hook(machine) || (step(machine) == HOOK_STAGE && is_held)
             })?;
-            still_held()
+            check_held(machine)
         };
         machine.delete()?;
         held_as("Leftovers")?;
@@ -116,7 +112,7 @@ impl Run<'_> {
             held_as("StillAttached")?;
         }
         thread::sleep(LULL);
-        still_held()?;
+        check_held(machine)?;
 
         self.site.audit.skip()?;
         let (clock, took) = thread::scope(|scope| {

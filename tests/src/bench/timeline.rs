@@ -21,6 +21,11 @@ pub fn traced<T>(machine: &Object, work: impl FnOnce() -> Result<T>) -> Result<T
     })
 }
 
+/// [`traced`] for each of them, until one fails.
+pub fn each_traced(machines: &[Object], work: impl Fn(&Object) -> Result<()>) -> Result<()> {
+    (machines.iter()).try_for_each(|machine| traced(machine, || work(machine)))
+}
+
 fn row(machine: &Value) -> String {
     if machine.is_null() {
         return "gone".into();

@@ -15,7 +15,7 @@ use super::{
     gauge::{cpu, median, millis, moment, real},
     report::Figures,
     site::{Cluster, HOOK_STAGE, Leader, Site, at_once, has_hook},
-    timeline::traced,
+    timeline::each_traced,
 };
 use crate::{
     kubernetes::{
@@ -48,9 +48,9 @@ fn condition(kind: &str, reason: &str) -> Value {
 
 /// When a watch has shown it for the last of them.
 fn all(what: &str, machines: &[Object], test: impl Fn(&Object) -> bool) -> Result<Instant> {
-    for machine in machines {
-        traced(machine, || moment(what, STEP, || test(machine)))?;
-    }
+    each_traced(machines, |machine| {
+        moment(what, STEP, || test(machine)).map(drop)
+    })?;
     Ok(Instant::now())
 }
 
@@ -114,22 +114,18 @@ pub fn hold(cluster: &Cluster, leader: &Leader, members: &[Member]) -> Result<Ve
 }
 
 pub fn check_held(machine: &Object) -> Result<()> {
-    traced(machine, || {
-        ensure!(has_hook(machine), "it was released too early");
-        Ok(())
-    })
+    ensure!(has_hook(machine), "it was released too early");
+    Ok(())
 }
 
 /// When the last of them lost its hook. All witnesses must have been heard.
 pub fn released(machines: &[Object]) -> Result<Instant> {
     let at = all("the hooks to go", machines, |machine| !has_hook(machine))?;
-    for machine in machines {
-        traced(machine, || {
-            let verdict = Verdict::of(&machine.seen()).summary();
-            ensure!(verdict == "True/Detached", "it was released as {verdict}");
-            Ok(())
-        })?;
-    }
+    each_traced(machines, |machine| {
+        let verdict = Verdict::of(&machine.seen()).summary();
+        ensure!(verdict == "True/Detached", "it was released as {verdict}");
+        Ok(())
+    })?;
     Ok(at)
 }
 
@@ -147,7 +143,7 @@ pub fn measure(
     thread::sleep(HOLD);
     let rate = count(&site.audit.take()?, |_| true) / HOLD.as_secs_f64() / real(members.len());
     figures.put("held_machine_requests_per_minute", rate * 60.0);
-    machines.iter().try_for_each(check_held)?;
+    each_traced(&machines, check_held)?;
 
     site.audit.skip()?;
     let (before, began) = (cpu(leader.pid())?, Instant::now());
