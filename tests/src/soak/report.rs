@@ -17,7 +17,8 @@ use crate::{faults::Fault, world::Verdict};
 
 /// From this many deletions on, every outcome and every kind must occur.
 const LONG_RUN: usize = 500;
-/// Short faults in a row can pass for an outage, but in no more than one of this many deletions.
+/// Short faults in a row can pass for an outage, so a run may have one such case, and one more
+/// for this many deletions.
 const RARE: usize = 100;
 pub const HOLDS: [&str; 3] = ["DataAtRisk", "InUseInGuest", "StillAttached"];
 const RELEASES: [&str; 6] = [

@@ -147,6 +147,14 @@ fn kubernetes_last_word_is_a_leftover_only_while_it_is_cut_off() {
 }
 
 #[test]
+fn a_silence_is_unexplained_only_if_nothing_else_was_in_doubt() {
+    assert!(is_unexplained("GuestUnknown", &["Detached"]));
+    assert!(is_unexplained("CloudUnknown", &[]));
+    assert!(!is_unexplained("GuestUnknown", &["Detached", "Leftovers"]));
+    assert!(!is_unexplained("Detached", &["Detached"]));
+}
+
+#[test]
 fn a_blackout_excuses_only_what_was_never_said_and_only_after_the_doubt_timeout() {
     let mut attached = truth(|v| (v.disk, v.attachment) = (true, Some(true)));
     assert!(!allows(&attached, "CloudUnknown", true));
