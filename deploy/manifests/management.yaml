@@ -1099,6 +1099,10 @@ spec:
                       items:
                         type: string
                       type: array
+                    mayBeFlushing:
+                      description: Only the kernel is known to hold it, as while a
+                        healthy unmount writes out its cache.
+                      type: boolean
                     persistentVolume:
                       type: string
                     pod:

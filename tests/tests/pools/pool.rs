@@ -186,7 +186,8 @@ impl Pool {
         let record = self.record(machine)?;
         ensure!(record["wouldHold"].is_null(), "a false alarm: {record:#}");
         let events = machine.events()?;
-        let alarm = events.iter().find(|it| it["reason"] == "WouldHaveHeld");
+        let alarm = (events.iter())
+            .find(|it| it["reason"] == "WouldHaveHeld" || it["reason"] == "DeletionBlocked");
         ensure!(alarm.is_none(), "a false alarm: {alarm:#?}");
         Ok(record)
     }

@@ -189,6 +189,9 @@ pub struct Volume {
     /// The guest's use of it is not one that ends with its pods.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub leaked: bool,
+    /// Only the kernel is known to hold it, as while a healthy unmount writes out its cache.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_be_flushing: bool,
     /// With no hook: it was seen on the VM for longer after Kubernetes' detach than a healthy volume is.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub lingers: bool,

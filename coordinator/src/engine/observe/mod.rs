@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use unmoor_core::{
     decide::{departure::DepartureStatus, evidence::memory::Memory, plan::Observation},
     model::{
-        Cluster, Finding, HookStage, Infrastructure, Machine, Pod, Step, Surroundings, Testimony,
-        Volume, Witnesses,
+        Cluster, Finding, HookStage, Infrastructure, Machine, Pod, Surroundings, Testimony, Volume,
+        Witnesses,
         platform::{CloudReading, Power},
     },
 };
@@ -88,13 +88,12 @@ impl Engine {
         }
 
         let mut fresh = false;
-        if stage.reached || machine.is_pacing() {
+        let confirms = stage.reached || machine.is_pacing();
+        let may_warn = record.may_warn_of_blockage(clock::now());
+        if confirms {
             fresh = reader.confirm(cluster, reads, rescan).await;
         } else {
-            // The Warning for a blocked deletion is posted once, so it must not rest on an old snapshot.
-            let may_warn = stage.step.unwrap_or(machine.step) == Step::VolumeWait
-                && !record.blocked.is_some_and(|it| it.warned);
-            if may_warn && reader.has_agent() && reader.shows_fault() {
+            if may_warn && reader.has_agent() {
                 reader.rescan(rescan).await;
             }
             reader.ask_cloud(cluster).await;
@@ -124,6 +123,7 @@ impl Engine {
             view: reader.view,
             cloud,
             fresh,
+            rescanned: confirms || may_warn,
             said,
             volumes,
         };

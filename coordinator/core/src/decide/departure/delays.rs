@@ -116,6 +116,12 @@ impl DepartureStatus {
         self.causes.sort();
     }
 
+    /// Whether a blockage has had no Warning yet, and has outlasted the moments of a healthy unmount.
+    pub fn may_warn_of_blockage(&self, now: Time) -> bool {
+        self.blocked.is_some_and(|it| !it.warned)
+            && self.running_for(self.clocks.blocked_since, now) >= PASSING
+    }
+
     /// Ends a blockage, and keeps its length if it was worth a Warning.
     pub fn unblock(&mut self, now: Time) {
         self.blocked_seconds =

@@ -102,6 +102,11 @@ impl<'a> Traces<'a> {
             || self.holders().any(|it| self.is_foreign(it, users))
     }
 
+    /// Whether the agent looked for what uses it, and found no mount and no process.
+    pub fn has_only_kernel_holders(&self) -> bool {
+        self.holders().next().is_some() && self.holders().all(|it| it.kind() == HoldKind::Kernel)
+    }
+
     /// A private copy of the mount in a process that has no business with the volume. The agent
     /// leaves out copies that go when kubelet's mount does. Once only the staging mount is left,
     /// so is whatever else keeps kubelet from unmounting that.

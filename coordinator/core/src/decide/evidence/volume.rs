@@ -134,6 +134,8 @@ impl VolumeSources<'_> {
         }
         let_stand(&mut now, &before, binds, overall);
         volume.leaked &= now.finding == Finding::InUse || now.standing;
+        volume.may_be_flushing = now.finding == Finding::InUse
+            && (traces.has_only_kernel_holders() || (now.standing && volume.may_be_flushing));
         volume.said.guest = now;
     }
 

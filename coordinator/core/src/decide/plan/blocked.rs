@@ -23,33 +23,37 @@ impl Planner<'_> {
 
     fn set_blockage(&mut self, blockage: Blockage) {
         self.status.blocked = Some(blockage);
-        let causes = (self.blocking().filter(|_| blockage.warned))
+        let causes = (self.blamed().filter(|_| blockage.warned))
             .map(|(reason, volume)| Cause::of_volume(Delay::Blocked, reason, volume));
         self.status.note_causes(causes.collect(), self.now);
     }
 
-    /// Every healthy deletion waits a little for its volumes, so the Warning comes at once only for a
-    /// leak or a failed detach.
+    /// The Warning is posted once, so it must not rest on an old snapshot.
     pub(super) fn warn_of_blockage(&mut self) -> Result<(), Request> {
-        let Some(blockage) = self.status.blocked.filter(|it| !it.warned) else {
+        let is_due = self.input.observed.rescanned
+            && self.status.may_warn_of_blockage(self.now)
+            && self.blamed().next().is_some();
+        let Some(blockage) = self.status.blocked.filter(|_| is_due) else {
             return Ok(());
         };
-        let overdue = (self.status.clocks.blocked_since)
-            .is_some_and(|since| self.now >= since + self.policy.doubt_timeout);
-        let has_fault = |(_, volume): (_, &Volume)| {
-            let mut attachments = self.input.observed.view.attachments.iter();
-            volume.leaked
-                || attachments
-                    .any(|it| it.detach_error.is_some() && volume.attachments.contains(&it.name))
-        };
-        if !overdue && !self.blocking().any(has_fault) {
-            return Ok(());
-        }
         let event = Event::warning("Delete", "DeletionBlocked", &self.status.message);
         let warned = self.post(event)?;
         self.set_blockage(Blockage { warned, ..blockage });
         self.save();
         Ok(())
+    }
+
+    /// Every healthy deletion waits for its volumes to flush and detach. So until the doubt timeout,
+    /// a volume is blamed only for a leak that is no flush, or for a failed detach.
+    fn blamed(&self) -> impl Iterator<Item = (Reason, &Volume)> {
+        let overdue = (self.status.clocks.blocked_since)
+            .is_some_and(|since| self.now >= since + self.policy.doubt_timeout);
+        let attachments = &self.input.observed.view.attachments;
+        self.blocking().filter(move |(_, volume)| {
+            let has_failed = (attachments.iter())
+                .any(|it| it.detach_error.is_some() && volume.attachments.contains(&it.name));
+            overdue || has_failed || (volume.leaked && !volume.may_be_flushing)
+        })
     }
 
     fn blocking(&self) -> impl Iterator<Item = (Reason, &Volume)> {

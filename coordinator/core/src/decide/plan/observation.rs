@@ -19,6 +19,8 @@ pub struct Observation {
     pub has_agent: bool,
     /// The snapshot answers a request sent after live reads of the cloud side.
     pub fresh: bool,
+    /// The agent, if there is one, was asked for a new snapshot in this pass.
+    pub rescanned: bool,
     /// The VM is being deleted and its agent has gone. The guest's testimony is its last snapshot.
     pub last_snapshot: bool,
     /// What each witness says about the machine as a whole.

@@ -60,6 +60,7 @@ impl Deletion {
         let mut observed = Observation {
             has_agent: true,
             fresh: true,
+            rescanned: true,
             said: said(Finding::Clear, Finding::Clear),
             ..Observation::default()
         };

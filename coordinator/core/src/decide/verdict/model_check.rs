@@ -231,6 +231,7 @@ fn essentials(volume: &Volume) -> Volume {
         in_guest: None,
         footprint: None,
         cut_off: false,
+        may_be_flushing: false,
         unattended: false,
         assumed: false,
         ..volume.clone()

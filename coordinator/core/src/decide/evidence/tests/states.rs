@@ -2,6 +2,7 @@
 
 use Finding::{Clear, Dead, Idle, InUse, Unknown};
 use HoldKind::{KubeletMount, OpenDevice, StackedDevice};
+use unmoor_proto::v1::Snapshot;
 
 use super::*;
 use crate::decide::evidence::memory::after_reboot;
@@ -23,6 +24,29 @@ fn recognised(state: UseState) -> Scene {
     let mut scene = Scene::new(csi("example.com", UUID));
     scene.plug(state).identity = Some(identity("serial", UUID));
     scene
+}
+
+#[test]
+fn a_volume_may_be_flushing_while_only_the_kernel_is_known_to_hold_it() {
+    use HoldKind::{Kernel, Mount};
+    let mut scene = scene();
+    for (state, kinds, expected) in [
+        (UseState::InUse, &[Kernel][..], true),
+        (UseState::InUse, &[Mount], false),
+        (UseState::InUse, &[Kernel, OpenDevice], false),
+        (UseState::InUse, &[], false),
+        (UseState::InUse, &[Kernel, Kernel], true),
+        (UseState::Idle, &[], false),
+    ] {
+        scene.snapshot = Ok(Snapshot::default());
+        scene.mount(state).holders = kinds.iter().map(|kind| holder(*kind, 7, "")).collect();
+        let volume = only(&mut scene);
+        assert_eq!(volume.may_be_flushing, expected, "{kinds:?}");
+        // It counts as leaked all the same, so that its use stands if the agent falls silent.
+        assert_eq!(volume.leaked, state == UseState::InUse, "{kinds:?}");
+        silence(&mut scene);
+        assert_eq!(only(&mut scene).may_be_flushing, expected, "{kinds:?}");
+    }
 }
 
 #[test]

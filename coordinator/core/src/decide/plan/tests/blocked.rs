@@ -2,7 +2,7 @@ use Finding::{Attached, Clear, InUse};
 
 use super::*;
 use crate::{
-    decide::plan::lifecycle::conclude,
+    decide::{departure::PASSING, plan::lifecycle::conclude},
     model::{Attachment, Step},
 };
 
@@ -32,11 +32,26 @@ fn fail_detach(it: &mut Deletion) {
     }];
 }
 
+fn flush(it: &mut Deletion) {
+    it.leak(Attached);
+    it.observed.volumes[0].may_be_flushing = true;
+}
+
+/// Whether the next pass, which comes after `time`, posts the Warning.
+fn warns_after(it: &mut Deletion, time: Duration) -> bool {
+    it.now = it.now + time;
+    it.pass().contains("warn DeletionBlocked")
+}
+
+fn blamed(it: &Deletion) -> Vec<&str> {
+    it.departure.causes.iter().map(|it| &*it.volume).collect()
+}
+
 #[test]
 fn a_deletion_is_blocked_only_by_a_volume_that_its_controller_waits_for() {
     use Reason::{InUseInGuest, StillAttached};
     #[rustfmt::skip]
-    let cases: [(Step, Change, Option<Reason>, bool); 14] = [
+    let cases: [(Step, Change, Option<Reason>, bool); 17] = [
         (Step::VolumeWait, |it| it.leak(Attached), Some(InUseInGuest), true),
         (Step::VolumeWait, |it| { it.leak(Attached); it.machine.hooks.clear(); }, Some(InUseInGuest), true),
         (Step::VolumeWait, fail_detach, Some(StillAttached), true),
@@ -50,6 +65,9 @@ fn a_deletion_is_blocked_only_by_a_volume_that_its_controller_waits_for() {
         (Step::VolumeWait, |it| { it.leak(Attached); pod(it, Some(1)); }, Some(InUseInGuest), true),
         (Step::VolumeWait, |it| { it.leak(Attached); pod(it, None); it.observed.view.pods[0].claims[0] = "db/b".into(); }, Some(InUseInGuest), true),
         (Step::VolumeWait, |it| { fail_detach(it); it.observed.view.attachments[0].detach_error = None; }, Some(StillAttached), false),
+        (Step::VolumeWait, flush, Some(InUseInGuest), false),
+        (Step::Drain, |it| { flush(it); pod(it, Some(-1)); }, Some(InUseInGuest), false),
+        (Step::VolumeWait, |it| { fail_detach(it); flush(it); }, Some(InUseInGuest), true),
         (Step::Other, |it| it.leak(Attached), None, false),
     ];
     for (index, (step, change, reason, warned)) in cases.into_iter().enumerate() {
@@ -57,10 +75,52 @@ fn a_deletion_is_blocked_only_by_a_volume_that_its_controller_waits_for() {
         change(&mut it);
         let steps = it.pass();
         assert_eq!(it.departure.blockage().map(|it| it.0), reason, "{index}");
-        assert_eq!(steps.contains("warn DeletionBlocked"), warned, "{index}");
         assert!(steps.starts_with("save"), "{index}: {steps}");
-        assert!(!it.pass().contains("DeletionBlocked"), "{index}");
+        assert!(!steps.contains("DeletionBlocked"), "{index}");
+        assert_eq!(warns_after(&mut it, PASSING), warned, "{index}");
+        assert!(!warns_after(&mut it, Duration::ZERO), "{index}");
     }
+}
+
+#[test]
+fn a_fault_that_passes_is_neither_warned_of_nor_recorded() {
+    let faults: [Change; 2] = [|it| it.leak(Attached), fail_detach];
+    for fault in faults {
+        let mut it = waiting(Step::VolumeWait);
+        fault(&mut it);
+        it.pass();
+        assert!(!warns_after(&mut it, Duration::from_millis(4_999)));
+        it.volume(Clear, Attached);
+        it.observed.view.attachments.clear();
+        assert!(!warns_after(&mut it, PASSING));
+        assert_eq!(blamed(&it), [""; 0]);
+    }
+}
+
+#[test]
+fn the_warning_waits_for_a_pass_that_rescans() {
+    let mut it = waiting(Step::VolumeWait);
+    it.leak(Attached);
+    it.observed.rescanned = false;
+    it.pass();
+    assert!(!warns_after(&mut it, DOUBT));
+    it.observed.rescanned = true;
+    assert!(warns_after(&mut it, Duration::ZERO));
+}
+
+#[test]
+fn a_flush_beside_a_leak_is_blamed_only_after_the_doubt_timeout() {
+    let mut it = waiting(Step::VolumeWait);
+    flush(&mut it);
+    it.pass();
+    assert!(!warns_after(&mut it, PASSING));
+    let mut leaked = it.observed.volumes[0].clone();
+    (leaked.id.claim, leaked.may_be_flushing) = ("db/b".into(), false);
+    it.observed.volumes.push(leaked);
+    assert!(warns_after(&mut it, Duration::ZERO));
+    assert_eq!(blamed(&it), ["db/b"]);
+    assert!(!warns_after(&mut it, DOUBT));
+    assert_eq!(blamed(&it), ["db/a", "db/b"]);
 }
 
 #[test]
@@ -68,8 +128,7 @@ fn a_slow_detach_is_warned_of_after_the_doubt_timeout_and_ends_at_the_hook() {
     let mut it = waiting(Step::VolumeWait);
     it.volume(Clear, Attached);
     it.pass();
-    it.now = it.now + DOUBT;
-    assert!(it.pass().contains("warn DeletionBlocked"));
+    assert!(warns_after(&mut it, DOUBT));
     it.observed.stage.reached = true;
     it.pass();
     assert_eq!(it.departure.blockage(), None);
