@@ -1099,9 +1099,9 @@ spec:
                       items:
                         type: string
                       type: array
-                    mayBeFlushing:
-                      description: Only the kernel is known to hold it, as while a
-                        healthy unmount writes out its cache.
+                    onlyKernelHolds:
+                      description: No mount or process is known to hold its filesystem,
+                        only the kernel.
                       type: boolean
                     persistentVolume:
                       type: string

@@ -89,8 +89,7 @@ impl<'a> Traces<'a> {
     /// Whether something is mounted from one of its disks, or has one open.
     pub fn has_disk_in_use(&self) -> bool {
         let on_top = self.mounted.iter().any(|seen| !seen.remembered)
-            || (self.holders())
-                .any(|it| it.kind() != HoldKind::StackedDevice && !is_path_checker(it))
+            || !self.holders().all(is_map)
             || self.disks().any(|disk| !disk.filesystem.is_empty());
         on_top && self.disks().next().is_some()
     }
@@ -102,9 +101,10 @@ impl<'a> Traces<'a> {
             || self.holders().any(|it| self.is_foreign(it, users))
     }
 
-    /// Whether the agent looked for what uses it, and found no mount and no process.
-    pub fn has_only_kernel_holders(&self) -> bool {
-        self.holders().next().is_some() && self.holders().all(|it| it.kind() == HoldKind::Kernel)
+    /// Whether its filesystem lives, and nothing else holds it but the maps under that filesystem.
+    pub fn only_kernel_holds(&self) -> bool {
+        let is_kernel = |it: &Holder| it.kind() == HoldKind::Kernel;
+        self.holders().any(is_kernel) && self.holders().all(|it| is_kernel(it) || is_map(it))
     }
 
     /// A private copy of the mount in a process that has no business with the volume. The agent
@@ -313,7 +313,6 @@ impl<'a> Traces<'a> {
     }
 
     fn state_of(&self, disk: &Disk) -> UseState {
-        let is_map = |it: &Holder| it.kind() == HoldKind::StackedDevice || is_path_checker(it);
         let only_maps = !disk.holders.is_empty() && disk.holders.iter().all(is_map);
         let bare = only_maps && disk.filesystem.is_empty() && !disk.host_owned;
         match disk.state() {
@@ -321,6 +320,10 @@ impl<'a> Traces<'a> {
             state => state,
         }
     }
+}
+
+fn is_map(holder: &Holder) -> bool {
+    holder.kind() == HoldKind::StackedDevice || is_path_checker(holder)
 }
 
 /// multipathd keeps every path open, which is no use of the volume and not what to stop.

@@ -134,8 +134,8 @@ impl VolumeSources<'_> {
         }
         let_stand(&mut now, &before, binds, overall);
         volume.leaked &= now.finding == Finding::InUse || now.standing;
-        volume.may_be_flushing = now.finding == Finding::InUse
-            && (traces.has_only_kernel_holders() || (now.standing && volume.may_be_flushing));
+        volume.only_kernel_holds = now.finding == Finding::InUse
+            && (traces.only_kernel_holds() || (now.standing && volume.only_kernel_holds));
         volume.said.guest = now;
     }
 

@@ -4,10 +4,10 @@
 use super::{Planner, Request};
 use crate::{
     decide::{
-        departure::{Blockage, Cause, Delay},
+        departure::{Blockage, Cause, Delay, PASSING},
         verdict::Reason,
     },
-    model::{Event, Finding, Step, Volume},
+    model::{Event, Finding, Step, Time, Volume},
 };
 
 impl Planner<'_> {
@@ -28,7 +28,17 @@ impl Planner<'_> {
         self.status.note_causes(causes.collect(), self.now);
     }
 
-    /// The Warning is posted once, so it must not rest on an old snapshot.
+    /// When the Warning may first be due, if that is still ahead.
+    pub(super) fn blockage_review_at(&self) -> Option<Time> {
+        (self
+            .status
+            .clocks
+            .blocked_since
+            .map(|since| since + PASSING))
+        .filter(|at| *at > self.now)
+    }
+
+    /// The Warning is posted once, so the agent is asked for the holders first.
     pub(super) fn warn_of_blockage(&mut self) -> Result<(), Request> {
         let is_due = self.input.observed.rescanned
             && self.status.may_warn_of_blockage(self.now)
@@ -52,7 +62,7 @@ impl Planner<'_> {
         self.blocking().filter(move |(_, volume)| {
             let has_failed = (attachments.iter())
                 .any(|it| it.detach_error.is_some() && volume.attachments.contains(&it.name));
-            overdue || has_failed || (volume.leaked && !volume.may_be_flushing)
+            overdue || has_failed || (volume.leaked && !volume.may_be_flushing())
         })
     }
 

@@ -48,7 +48,8 @@ impl Planner<'_> {
             self.announce_hold(&verdict);
         }
         self.warn_of_blockage()?;
-        Ok(Next::Review(verdict.review_at))
+        let reviews = [verdict.review_at, self.blockage_review_at()];
+        Ok(Next::Review(reviews.into_iter().flatten().min()))
     }
 
     /// Where the hook expires, a machine that goes down in mid-hold was taken by its controller.

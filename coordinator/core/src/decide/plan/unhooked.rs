@@ -65,9 +65,12 @@ impl Planner<'_> {
         self.warn_of_blockage()?;
         let becomes_finding = (verdict.clocks.held_since.map(|since| since + PASSING))
             .filter(|at| *at > self.now && self.status.would_hold.is_none());
-        Ok(Next::Review(
-            (verdict.review_at.into_iter().chain(becomes_finding)).min(),
-        ))
+        let reviews = [
+            verdict.review_at,
+            becomes_finding,
+            self.blockage_review_at(),
+        ];
+        Ok(Next::Review(reviews.into_iter().flatten().min()))
     }
 
     /// The moments that witnesses get to reconnect, as after a restart, say nothing of this Machine.
@@ -84,9 +87,12 @@ impl Planner<'_> {
         let (observed, evidence, before) =
             (self.input.observed, self.evidence, self.input.departure);
         let lasted = |since| self.now >= since + PASSING;
+        let losing_vm = self.input.machine.is_losing_vm(observed.surroundings);
         let holds = |(ruling, volume): (&Ruling, &Volume)| {
+            // A flush that the VM's end cuts short is no healthy one.
+            let is_leak = volume.leaked && (losing_vm || !volume.may_be_flushing());
             ruling.effect == Effect::Hold
-                && (volume.leaked || ruling.reason != Reason::InUseInGuest)
+                && (is_leak || ruling.reason != Reason::InUseInGuest)
                 && !cloud_may_lag(volume)
         };
         let is_plain = verdict.volumes.iter().zip(&evidence.volumes).any(holds)
@@ -94,7 +100,7 @@ impl Planner<'_> {
             || evidence.node_down.is_some()
             // The agent spoke, and could not account for everything.
             || (evidence.fresh && evidence.said.guest.finding == Finding::Unknown);
-        if is_plain || observed.fresh || !self.input.machine.is_losing_vm(observed.surroundings) {
+        if is_plain || observed.fresh || !losing_vm {
             return is_plain || verdict.clocks.held_since.is_some_and(lasted);
         }
         // An agent that was missing all along, and did not just die with its VM.

@@ -231,7 +231,7 @@ fn essentials(volume: &Volume) -> Volume {
         in_guest: None,
         footprint: None,
         cut_off: false,
-        may_be_flushing: false,
+        only_kernel_holds: false,
         unattended: false,
         assumed: false,
         ..volume.clone()

@@ -27,7 +27,7 @@ fn recognised(state: UseState) -> Scene {
 }
 
 #[test]
-fn a_volume_may_be_flushing_while_only_the_kernel_is_known_to_hold_it() {
+fn only_the_kernel_holds_a_filesystem_with_no_mount_and_no_process() {
     use HoldKind::{Kernel, Mount};
     let mut scene = scene();
     for (state, kinds, expected) in [
@@ -35,17 +35,18 @@ fn a_volume_may_be_flushing_while_only_the_kernel_is_known_to_hold_it() {
         (UseState::InUse, &[Mount], false),
         (UseState::InUse, &[Kernel, OpenDevice], false),
         (UseState::InUse, &[], false),
-        (UseState::InUse, &[Kernel, Kernel], true),
+        (UseState::InUse, &[StackedDevice], false),
+        (UseState::InUse, &[StackedDevice, Kernel], true),
         (UseState::Idle, &[], false),
     ] {
         scene.snapshot = Ok(Snapshot::default());
         scene.mount(state).holders = kinds.iter().map(|kind| holder(*kind, 7, "")).collect();
         let volume = only(&mut scene);
-        assert_eq!(volume.may_be_flushing, expected, "{kinds:?}");
+        assert_eq!(volume.only_kernel_holds, expected, "{kinds:?}");
         // It counts as leaked all the same, so that its use stands if the agent falls silent.
         assert_eq!(volume.leaked, state == UseState::InUse, "{kinds:?}");
         silence(&mut scene);
-        assert_eq!(only(&mut scene).may_be_flushing, expected, "{kinds:?}");
+        assert_eq!(only(&mut scene).only_kernel_holds, expected, "{kinds:?}");
     }
 }
 

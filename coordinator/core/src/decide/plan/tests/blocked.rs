@@ -34,7 +34,7 @@ fn fail_detach(it: &mut Deletion) {
 
 fn flush(it: &mut Deletion) {
     it.leak(Attached);
-    it.observed.volumes[0].may_be_flushing = true;
+    it.observed.volumes[0].only_kernel_holds = true;
 }
 
 /// Whether the next pass, which comes after `time`, posts the Warning.
@@ -98,6 +98,19 @@ fn a_fault_that_passes_is_neither_warned_of_nor_recorded() {
 }
 
 #[test]
+fn a_pass_is_due_when_the_warning_is() {
+    for is_hooked in [true, false] {
+        let mut it = waiting(Step::VolumeWait);
+        it.machine.hooks.retain(|_| is_hooked);
+        it.leak(Attached);
+        assert_eq!(it.review_at(), Some(it.now + PASSING));
+        it.pass();
+        it.now = it.now + PASSING;
+        assert_eq!(it.review_at(), None);
+    }
+}
+
+#[test]
 fn the_warning_waits_for_a_pass_that_rescans() {
     let mut it = waiting(Step::VolumeWait);
     it.leak(Attached);
@@ -115,7 +128,7 @@ fn a_flush_beside_a_leak_is_blamed_only_after_the_doubt_timeout() {
     it.pass();
     assert!(!warns_after(&mut it, PASSING));
     let mut leaked = it.observed.volumes[0].clone();
-    (leaked.id.claim, leaked.may_be_flushing) = ("db/b".into(), false);
+    (leaked.id.claim, leaked.only_kernel_holds) = ("db/b".into(), false);
     it.observed.volumes.push(leaked);
     assert!(warns_after(&mut it, Duration::ZERO));
     assert_eq!(blamed(&it), ["db/b"]);
