@@ -1101,7 +1101,7 @@ spec:
                       type: array
                     onlyKernelHolds:
                       description: No mount or process is known to hold its filesystem,
-                        only the kernel.
+                        as while an unmount flushes it.
                       type: boolean
                     persistentVolume:
                       type: string

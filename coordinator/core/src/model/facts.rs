@@ -189,7 +189,7 @@ pub struct Volume {
     /// The guest's use of it is not one that ends with its pods.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub leaked: bool,
-    /// No mount or process is known to hold its filesystem, only the kernel.
+    /// No mount or process is known to hold its filesystem, as while an unmount flushes it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub only_kernel_holds: bool,
     /// With no hook: it was seen on the VM for longer after Kubernetes' detach than a healthy volume is.
@@ -213,13 +213,6 @@ impl Volume {
     /// Deleting the VM would destroy it, for all that is known.
     pub(crate) fn is_at_risk(&self) -> bool {
         self.dies_with_vm && self.last_seen_attached
-    }
-
-    /// Only the kernel holds a filesystem while a healthy unmount writes out its cache. Kubernetes
-    /// detaches after that, but does not wait for it if the driver attaches nothing.
-    pub(crate) fn may_be_flushing(&self) -> bool {
-        let is_detached = self.attaches && self.said.kubernetes.finding == Finding::Clear;
-        self.only_kernel_holds && !is_detached
     }
 }
 

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use unmoor_core::{
     decide::{departure::DepartureStatus, evidence::memory::Memory, plan::Observation},
     model::{
-        Cluster, Finding, HookStage, Infrastructure, Machine, Pod, Surroundings, Testimony, Volume,
-        Witnesses,
+        Cluster, Finding, HookStage, Infrastructure, Machine, Pod, Step, Surroundings, Testimony,
+        Volume, Witnesses,
         platform::{CloudReading, Power},
     },
 };
@@ -93,7 +93,10 @@ impl Engine {
         if confirms {
             fresh = reader.confirm(cluster, reads, rescan).await;
         } else {
-            if may_warn && reader.has_agent() {
+            // An old snapshot may miss a holder, or show a flush that has ended as a leak.
+            let checks_faults = stage.step.unwrap_or(machine.step) == Step::VolumeWait
+                && !record.blocked.is_some_and(|it| it.warned);
+            if reader.has_agent() && (may_warn || (checks_faults && reader.shows_fault())) {
                 reader.rescan(rescan).await;
             }
             reader.ask_cloud(cluster).await;

@@ -127,6 +127,12 @@ impl<'a> NodeReader<'a> {
         self.snapshot.is_ok()
     }
 
+    /// Whether a detach has failed or a volume has leaked.
+    pub fn shows_fault(&self) -> bool {
+        (self.view.attachments.iter()).any(|it| it.detach_error.is_some())
+            || self.testimony().1.iter().any(|it| it.leaked)
+    }
+
     fn known_attachments(&self) -> BTreeSet<String> {
         let mut names = attachment_names(&self.testimony().1, self.node);
         names.extend(self.mirrored_attachments());

@@ -165,7 +165,20 @@ async fn a_failed_detach_that_outruns_the_agents_report_is_blamed_on_the_real_ho
     until("the attachment", is_listed).await;
     site.agent.hide(vec![in_use()]);
     site.delete_up_to("WaitingForVolumeDetach");
+    until("a verdict", || site.status()["reason"].is_string()).await;
+    assert_eq!(site.status()["reason"], "InUseInGuest");
     site.announces("DeletionBlocked").await;
-    until("the cause", || site.status()["causes"][0].is_object()).await;
-    assert_eq!(site.status()["causes"][0]["reason"], "InUseInGuest");
+}
+
+#[tokio::test]
+async fn a_wait_that_shows_no_fault_is_rescanned_once_it_lasts() {
+    let site = Site::protected().await;
+    let (path, attachment) = attachment();
+    site.api.put(&path, &attachment);
+    let is_listed = || site.engine.workloads.all()[0].lists_volumes("m");
+    until("the attachment", is_listed).await;
+    site.agent.hide(vec![in_use()]);
+    site.delete_up_to("WaitingForVolumeDetach");
+    site.announces("DeletionBlocked").await;
+    assert_eq!(site.status()["reason"], "InUseInGuest");
 }

@@ -758,7 +758,9 @@ spec:
                         type: string
                       type: array
                     onlyKernelHolds:
-                      description: No mount or process is known to hold its filesystem, only the kernel.
+                      description: >-
+                        No mount or process is known to hold its filesystem, as while an unmount
+                        flushes it.
                       type: boolean
                     persistentVolume:
                       type: string

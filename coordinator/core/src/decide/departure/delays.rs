@@ -75,7 +75,7 @@ impl Cause {
         self.reason == Reason::DataAtRisk.to_string()
     }
 
-    /// No healthy deletion has it, even for a moment.
+    /// Deleting the VM would have done harm, however briefly it lasted.
     pub fn is_grave(&self) -> bool {
         self.is_data_at_risk() || self.reason == Reason::InUseInGuest.to_string()
     }

@@ -62,7 +62,7 @@ impl Planner<'_> {
         self.blocking().filter(move |(_, volume)| {
             let has_failed = (attachments.iter())
                 .any(|it| it.detach_error.is_some() && volume.attachments.contains(&it.name));
-            overdue || has_failed || (volume.leaked && !volume.may_be_flushing())
+            overdue || has_failed || (volume.leaked && !volume.only_kernel_holds)
         })
     }
 

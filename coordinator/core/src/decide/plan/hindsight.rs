@@ -84,9 +84,8 @@ fn note_lingering(input: &Input<'_>, volume: &mut Volume, guest_is_current: bool
 fn stands(stored: &Volume, current: &Volume) -> bool {
     let is_clear = |it: &Volume| it.said.guest.finding == Finding::Clear;
     let has_left_since = is_clear(current) && !is_clear(stored);
-    let has_flushed = stored.may_be_flushing() && current.said.guest.finding != Finding::InUse;
     stored.said.kubernetes.finding == Finding::Clear
-        && ((stored.leaked && !has_flushed) || (stored.lingers && !has_left_since))
+        && (stored.leaked || (stored.lingers && !has_left_since))
 }
 
 /// What was last heard of the volume stays in the message, but only as a cause for doubt.

@@ -10,6 +10,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default)]
+#[allow(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Observation {
     pub surroundings: Surroundings,
     pub stage: HookStage,
@@ -19,7 +20,7 @@ pub struct Observation {
     pub has_agent: bool,
     /// The snapshot answers a request sent after live reads of the cloud side.
     pub fresh: bool,
-    /// The agent, if there is one, was asked for a new snapshot in this pass.
+    /// The agent, if there is one, was asked for a new snapshot so that a Warning can name holders.
     pub rescanned: bool,
     /// The VM is being deleted and its agent has gone. The guest's testimony is its last snapshot.
     pub last_snapshot: bool,

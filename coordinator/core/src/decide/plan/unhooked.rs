@@ -87,12 +87,9 @@ impl Planner<'_> {
         let (observed, evidence, before) =
             (self.input.observed, self.evidence, self.input.departure);
         let lasted = |since| self.now >= since + PASSING;
-        let losing_vm = self.input.machine.is_losing_vm(observed.surroundings);
         let holds = |(ruling, volume): (&Ruling, &Volume)| {
-            // A flush that the VM's end cuts short is no healthy one.
-            let is_leak = volume.leaked && (losing_vm || !volume.may_be_flushing());
             ruling.effect == Effect::Hold
-                && (is_leak || ruling.reason != Reason::InUseInGuest)
+                && (volume.leaked || ruling.reason != Reason::InUseInGuest)
                 && !cloud_may_lag(volume)
         };
         let is_plain = verdict.volumes.iter().zip(&evidence.volumes).any(holds)
@@ -100,7 +97,7 @@ impl Planner<'_> {
             || evidence.node_down.is_some()
             // The agent spoke, and could not account for everything.
             || (evidence.fresh && evidence.said.guest.finding == Finding::Unknown);
-        if is_plain || observed.fresh || !losing_vm {
+        if is_plain || observed.fresh || !self.input.machine.is_losing_vm(observed.surroundings) {
             return is_plain || verdict.clocks.held_since.is_some_and(lasted);
         }
         // An agent that was missing all along, and did not just die with its VM.

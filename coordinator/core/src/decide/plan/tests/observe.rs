@@ -121,30 +121,11 @@ fn a_dead_node_whose_vm_has_stopped_would_be_held_only_for_a_volume_at_risk() {
 }
 
 #[test]
-fn a_flush_is_a_finding_only_if_it_lasts_or_outlives_the_detach_or_the_vm() {
-    fn last_heard(it: &mut Deletion) {
-        delete_vm(it);
-        (it.observed.fresh, it.observed.last_snapshot) = (false, true);
-    }
-    #[rustfmt::skip]
-    let cases: [(bool, Change, bool); 6] = [
-        (false, |it| it.now = it.now + Duration::from_secs(4), false),
-        (false, |it| it.now = it.now + Duration::from_secs(5), true),
-        (false, |it| { last_heard(it); it.volume(Clear, Clear); }, false),
-        (false, |it| { let now = it.now; last_heard(it); it.now = now; }, true),
-        (true, |_| {}, true),
-        (true, |it| { last_heard(it); it.volume(Clear, Clear); }, true),
-    ];
-    for (index, (attaches, change, is_finding)) in cases.into_iter().enumerate() {
-        let mut it = observing();
-        it.leak(Clear);
-        let volume = &mut it.observed.volumes[0];
-        (volume.only_kernel_holds, volume.attaches) = (true, attaches);
-        it.pass();
-        change(&mut it);
-        let expected = is_finding.then_some(Reason::InUseInGuest);
-        assert_eq!(recorded(&mut it).1, expected, "{index}");
-    }
+fn a_flush_that_reaches_the_hook_stage_is_a_finding_at_once() {
+    let mut it = observing();
+    it.leak(Clear);
+    it.observed.volumes[0].only_kernel_holds = true;
+    assert_eq!(recorded(&mut it).1, Some(Reason::InUseInGuest));
 }
 
 #[test]
