@@ -98,7 +98,10 @@ impl Engine {
             return Ok(());
         }
         let has_ended = (self.departures.known(key).iter()).any(|it| {
-            it.spec.machine_uid == machine.uid && (it.status.hooked || it.status.outcome.is_some())
+            let status = &it.status;
+            it.spec.machine_uid == machine.uid
+                && (status.hooked || status.outcome.is_some())
+                && !status.was_overridden_early()
         });
         let cluster = (self.clusters.get(&machine.cluster))
             .filter(|it| !has_ended && lifecycle::route(&machine, it) == Route::Judge);

@@ -33,6 +33,13 @@ fn wait_blocked(world: &World, count: Option<u64>) -> Result<()> {
     })
 }
 
+fn closed_record(world: &World, plugin: &Plugin) -> Result<Value> {
+    world.wait_until("the record to close", || {
+        Ok(plugin.json("explain worker")?["phase"] == "Gone")
+    })?;
+    plugin.json("explain worker")
+}
+
 #[test]
 fn the_culprit_is_named_and_recording_outlasts_a_release() -> Result<()> {
     let world = World::new("blocked")?;
@@ -51,13 +58,14 @@ fn the_culprit_is_named_and_recording_outlasts_a_release() -> Result<()> {
     wait_blocked(&world, Some(1))?;
 
     drop(holder);
+    // With no hook, the VM could go before the agent has told of the leak's end.
+    world.wait_until("the leak's end to be recorded", || {
+        Ok(plugin.json("explain worker")?["reason"] == "StillAttached")
+    })?;
     leaked.on_detach(Detach::After(std::time::Duration::ZERO));
     assert!(machine.wait_deleted()?.is_empty());
     wait_blocked(&world, None)?;
-    world.wait_until("the record to close", || {
-        Ok(plugin.json("explain worker")?["phase"] == "Gone")
-    })?;
-    let record = plugin.json("explain worker")?;
+    let record = closed_record(&world, &plugin)?;
     assert_eq!(record["outcome"], "Overridden");
     assert_ne!(record["reason"], "InUseInGuest", "{record:#}");
     Ok(())
@@ -80,7 +88,8 @@ fn force_ends_the_wait_and_takes_a_confirmation_for_data_at_risk() -> Result<()>
     (plugin.on_terminal(force, "worker\n")?.exits(0))
         .says(&["Released Machine forced/worker", "did so: hurry"]);
     assert_eq!(machine.wait_deleted()?.in_use, [&*leaked.claim]);
-    let record = plugin.json("explain worker")?;
+    let record = closed_record(&world, &plugin)?;
+    assert_eq!(record["reason"], "DataAtRisk", "{record:#}");
     assert_eq!(
         [&record["override"]["reason"], &record["force"]["reason"]],
         ["scrap", "hurry"]

@@ -156,6 +156,30 @@ async fn a_deposed_leader_does_not_announce_its_successors_release_as_an_overrid
 }
 
 #[tokio::test]
+async fn a_machine_that_was_overridden_early_and_goes_between_passes_gets_a_last_verdict() {
+    for (first, last, reason) in [
+        (vec![in_use()], Vec::new(), "Detached"),
+        (Vec::new(), vec![in_use()], "InUseInGuest"),
+    ] {
+        let site = Site::protected().await;
+        site.agent.show(first);
+        site.delete_up_to("WaitingForVolumeDetach");
+        until("a verdict", || site.status()["reason"].is_string()).await;
+        let unhooked = json!({ "metadata": { "annotations": { HOOK: null } } });
+        site.api.put(MACHINE, &unhooked);
+        until("the override", || site.status()["phase"] == "Released").await;
+
+        site.agent.hide(last);
+        site.api.remove(MACHINE);
+        until("the end", || site.status()["phase"] == "Gone").await;
+        let status = site.status();
+        assert_eq!(status["reason"], reason, "{status}");
+        assert_eq!(status["outcome"]["kind"], "Overridden", "{status}");
+        assert_eq!(site.api.event_reasons(), ["Overridden"]);
+    }
+}
+
+#[tokio::test]
 async fn a_failed_detach_that_outruns_the_agents_report_is_blamed_on_the_real_holder() {
     let site = Site::protected().await;
     let (path, mut attachment) = attachment();

@@ -23,6 +23,8 @@ pub(super) fn correct(input: &Input<'_>, clocks: &Clocks, evidence: &mut Evidenc
         || evidence.cluster_deleting
         || evidence.wait_excluded.is_some()
         || timeout_at.is_some_and(|at| input.times.now >= at);
+    // It had a hook, so someone removed that, and nothing else waited for the detach.
+    let was_forced = input.departure.hooked && wait_was_skipped;
 
     for volume in &mut evidence.volumes {
         let before = (input.departure.volumes.iter()).find(|it| it.volume.id == volume.id);
@@ -31,8 +33,12 @@ pub(super) fn correct(input: &Input<'_>, clocks: &Clocks, evidence: &mut Evidenc
         // An agent that no pass has missed was streaming until its VM went.
         let was_heard = before.is_some_and(|it| sees(&it.volume.said.guest));
         note_lingering(input, volume, guest_is_current || was_heard);
-        if let Some(before) = before.filter(|it| !guest_is_current && stands(&it.volume, volume)) {
+        if let Some(before) = before
+            && !guest_is_current
+            && stands(&before.volume, volume, was_forced)
+        {
             volume.clone_from(&before.volume);
+            continue;
         }
         let was_detached = volume.said.kubernetes.finding == Finding::Clear || !wait_was_skipped;
         let was_held = input.departure.clocks.held_since.is_some() && before.is_some_and(is_held);
@@ -79,13 +85,15 @@ fn note_lingering(input: &Input<'_>, volume: &mut Volume, guest_is_current: bool
     volume.lingers = (is_overdue && is_there) || (volume.lingers && may_be_there);
 }
 
-/// Whether the volume was still there after Kubernetes had finished with it. The VM's end takes the
-/// holder and the cloud's listing with it, so the stored evidence is then the last that counts.
-fn stands(stored: &Volume, current: &Volume) -> bool {
+/// Whether the volume was still there after Kubernetes had finished with it, or when the deletion was
+/// forced. The VM's end takes the holder, the attachment and the cloud's listing with it, so the
+/// stored evidence is then the last that counts.
+fn stands(stored: &Volume, current: &Volume, was_forced: bool) -> bool {
     let is_clear = |it: &Volume| it.said.guest.finding == Finding::Clear;
     let has_left_since = is_clear(current) && !is_clear(stored);
-    stored.said.kubernetes.finding == Finding::Clear
-        && (stored.leaked || (stored.lingers && !has_left_since))
+    let was_stuck = stored.lingers || (was_forced && stored.is_at_risk());
+    (was_forced || stored.said.kubernetes.finding == Finding::Clear)
+        && (stored.leaked || (was_stuck && !has_left_since))
 }
 
 /// What was last heard of the volume stays in the message, but only as a cause for doubt.

@@ -84,6 +84,14 @@ pub struct Conclusion {
 
 /// For a Machine whose hook is off, or that has `gone`.
 pub fn conclude(mut status: DepartureStatus, gone: bool, now: Time) -> Conclusion {
+    if status.phase == RecordedPhase::Gone {
+        return Conclusion {
+            cut_off: None,
+            release: None,
+            status,
+            outcome: None,
+        };
+    }
     let is_new = !status.is_over();
     let ending = match (status.hooked, status.clocks.paused_since) {
         (_, Some(_)) if gone => Ending::Moved,

@@ -171,6 +171,54 @@ fn an_override_before_the_hook_stays_the_outcome_while_the_evidence_goes_on() {
 }
 
 #[test]
+fn what_a_forced_deletion_cut_off_stays_on_record_when_the_vm_takes_it_along() {
+    use Finding::{Idle, Unknown};
+    fn at_risk(it: &mut Deletion, kubernetes: Finding) {
+        it.volume(Idle, kubernetes);
+        let volume = &mut it.observed.volumes[0];
+        (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
+    }
+    #[rustfmt::skip]
+    let cases: [(Change, bool, Finding, bool); 8] = [
+        (|it| at_risk(it, Attached), true, Idle, true),
+        (|it| at_risk(it, Attached), true, Unknown, true),
+        (|it| at_risk(it, Clear), true, Unknown, true),
+        (|it| it.leak(Attached), true, Idle, true),
+        // The guest saw the disk leave, Cluster API waited for the detach, or there never was a hook.
+        (|it| at_risk(it, Attached), true, Clear, false),
+        (|it| at_risk(it, Attached), false, Unknown, false),
+        (|it| it.leak(Attached), false, Idle, false),
+        (|it| { it.machine.hooks.clear(); at_risk(it, Attached); }, true, Unknown, false),
+    ];
+    for (index, (before, forced, last_heard, stays)) in cases.into_iter().enumerate() {
+        let mut it = waiting(Step::VolumeWait);
+        before(&mut it);
+        it.pass();
+        it.machine.hooks.clear();
+        it.machine.wait_excluded = forced.then_some("excluded");
+        it.departure = conclude(it.departure.clone(), false, it.now).status;
+
+        (it.machine.stage, it.observed.stage.reached) = (Stage::PastHook, true);
+        (it.observed.fresh, it.observed.has_agent) = (false, false);
+        it.observed.last_snapshot = last_heard != Unknown;
+        it.volume(last_heard, Clear);
+        it.observed.volumes[0].last_seen_attached = last_heard != Clear;
+        it.pass();
+        let has_leak = it.departure.volumes.iter().any(|it| it.volume.leaked);
+        let has_risk = it.departure.reason == Some(Reason::DataAtRisk);
+        assert_eq!(has_leak || has_risk, stays, "{index}");
+    }
+}
+
+#[test]
+fn a_closed_record_is_not_opened_again() {
+    let mut it = waiting(Step::VolumeWait);
+    it.pass();
+    let closed = conclude(it.departure, true, it.now).status;
+    assert_eq!(conclude(closed.clone(), false, it.now).status, closed);
+}
+
+#[test]
 fn recording_goes_on_only_after_an_override_before_the_hook_and_until_the_machine_has_gone() {
     let cases: [(Change, bool, bool); 4] = [
         (|_| {}, false, true),
