@@ -97,6 +97,11 @@ impl Site {
         self.api.get(MACHINE)["metadata"]["annotations"][HOOK].is_string()
     }
 
+    fn remove_hook(&self) {
+        let unhooked = json!({ "metadata": { "annotations": { HOOK: null } } });
+        self.api.put(MACHINE, &unhooked);
+    }
+
     /// Takes the Machine to the hook stage, and starts the log afresh.
     fn delete(&self) {
         self.delete_up_to("WaitingForPreTerminateHook");
@@ -254,10 +259,7 @@ async fn a_hook_that_someone_else_removes_is_recorded_as_an_override() {
     site.leak();
     site.delete();
     site.announces("InUseInGuest").await;
-    site.api.put(
-        MACHINE,
-        &json!({ "metadata": { "annotations": { HOOK: null } } }),
-    );
+    site.remove_hook();
     site.reaches("Released", "InUseInGuest").await;
     assert_eq!(site.status()["outcome"]["kind"], "Overridden");
 }

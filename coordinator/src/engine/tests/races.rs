@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use unmoor_core::model::{Time, text::sha256_hex};
 
-use super::{DEPARTURE, HOOK, MACHINE, NODE, Site, in_use, until};
+use super::{DEPARTURE, MACHINE, NODE, Site, in_use, until};
 use crate::k8s::clock;
 
 /// That of the volume which [`Site::leak`] shows. The live read asks for it, and finds none.
@@ -119,8 +119,7 @@ async fn an_earlier_leaders_release_that_lands_during_a_pass_is_not_taken_for_an
     let scanning = site.agent.scanning.lock().await;
     site.delete();
     until("a rescan", || site.agent.is_asked()).await;
-    let unhooked = json!({ "metadata": { "annotations": { HOOK: null } } });
-    site.api.put(MACHINE, &unhooked);
+    site.remove_hook();
     drop(scanning);
     until("the end", || site.status()["phase"] == "Released").await;
     assert_eq!(site.status()["outcome"]["kind"], "Released");
@@ -148,8 +147,7 @@ async fn a_deposed_leader_does_not_announce_its_successors_release_as_an_overrid
     let outcome = json!({ "kind": "Released", "at": "2026-01-01T00:00:00Z", "heldSeconds": 9 });
     let released = json!({ "status": { "reason": "Detached", "outcome": outcome } });
     site.api.put(DEPARTURE, &released);
-    let unhooked = json!({ "metadata": { "annotations": { HOOK: null } } });
-    site.api.put(MACHINE, &unhooked);
+    site.remove_hook();
     site.reaches("Released", "Detached").await;
     let reasons = site.api.event_reasons();
     assert!(!reasons.contains(&"Overridden".into()), "{reasons:?}");
@@ -165,8 +163,7 @@ async fn a_machine_that_was_overridden_early_and_goes_between_passes_gets_a_last
         site.agent.show(first);
         site.delete_up_to("WaitingForVolumeDetach");
         until("a verdict", || site.status()["reason"].is_string()).await;
-        let unhooked = json!({ "metadata": { "annotations": { HOOK: null } } });
-        site.api.put(MACHINE, &unhooked);
+        site.remove_hook();
         until("the override", || site.status()["phase"] == "Released").await;
 
         site.agent.hide(last);

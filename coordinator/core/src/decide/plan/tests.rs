@@ -119,6 +119,12 @@ impl Deletion {
         self.observed.volumes[0].leaked = true;
     }
 
+    /// Makes its volume one that dies with the VM, and was last seen attached.
+    fn put_at_risk(&mut self) {
+        let volume = &mut self.observed.volumes[0];
+        (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
+    }
+
     /// Its Node has been unreachable for this long, and no agent answers.
     fn node_down_for(&mut self, time: Duration) {
         let since = self.now.moved(-i64::try_from(time.as_millis()).unwrap());

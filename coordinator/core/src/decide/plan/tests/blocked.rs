@@ -175,8 +175,7 @@ fn what_a_forced_deletion_cut_off_stays_on_record_when_the_vm_takes_it_along() {
     use Finding::{Idle, Unknown};
     fn at_risk(it: &mut Deletion, kubernetes: Finding) {
         it.volume(Idle, kubernetes);
-        let volume = &mut it.observed.volumes[0];
-        (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
+        it.put_at_risk();
     }
     #[rustfmt::skip]
     let cases: [(Change, bool, Finding, bool); 8] = [

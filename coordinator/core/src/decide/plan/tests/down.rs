@@ -3,8 +3,7 @@ use super::*;
 const LONG: Duration = Duration::from_mins(5);
 
 fn at_risk(it: &mut Deletion) {
-    let volume = &mut it.observed.volumes[0];
-    (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
+    it.put_at_risk();
 }
 
 fn cloud_silent(it: &mut Deletion) {

@@ -169,8 +169,7 @@ fn doubt_interrupts_the_wait_for_reattachment_but_does_not_restart_it() {
 fn only_a_hold_whose_end_would_wake_a_pass_may_be_rechecked_slowly() {
     fn doomed(it: &mut Deletion) {
         leak(it);
-        let volume = &mut it.observed.volumes[0];
-        (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
+        it.put_at_risk();
     }
     #[rustfmt::skip]
     let cases: [(Change, bool); 10] = [

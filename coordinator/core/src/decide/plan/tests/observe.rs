@@ -82,9 +82,8 @@ fn an_idle_disk_that_the_vm_takes_along_counts_only_if_it_was_at_risk() {
 fn the_last_snapshot_of_an_agent_that_was_lost_earlier_shows_no_disk_that_lingers() {
     let mut it = draining();
     it.volume(Idle, Clear);
-    let volume = &mut it.observed.volumes[0];
-    (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
-    volume.said.guest.standing = true;
+    it.put_at_risk();
+    it.observed.volumes[0].said.guest.standing = true;
     it.pass();
     delete_vm(&mut it);
     (it.observed.fresh, it.observed.last_snapshot) = (false, true);

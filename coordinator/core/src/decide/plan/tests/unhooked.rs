@@ -22,8 +22,7 @@ fn never_heard(it: &mut Deletion) {
 
 fn at_risk(it: &mut Deletion) {
     it.volume(Unknown, Attached);
-    let volume = &mut it.observed.volumes[0];
-    (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
+    it.put_at_risk();
 }
 
 fn dead_for(it: &mut Deletion, seconds: u64) {
@@ -165,8 +164,7 @@ fn what_outlasted_kubernetes_detach_is_a_finding_though_the_vm_takes_it_along() 
     };
     let endangered: Change = |it| {
         it.volume(Idle, Clear);
-        let volume = &mut it.observed.volumes[0];
-        (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
+        it.put_at_risk();
     };
     #[rustfmt::skip]
     let cases: [(Change, u64, Finding, Option<Reason>); 8] = [
@@ -194,9 +192,8 @@ fn last_heard_at_risk(kubernetes: Finding) -> Deletion {
     it.machine.hooks.clear();
     it.volume(Clear, kubernetes);
     it.observed.said.cloud = Testimony::unknown("throttled");
-    let volume = &mut it.observed.volumes[0];
-    (volume.dies_with_vm, volume.last_seen_attached) = (true, true);
-    volume.said.cloud = Testimony {
+    it.put_at_risk();
+    it.observed.volumes[0].said.cloud = Testimony {
         standing: true,
         ..Testimony::new(Attached, "attached in the cloud")
     };
